@@ -1,0 +1,1 @@
+"""Burstport puts burst-photography networks on phones."""

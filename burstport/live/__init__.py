@@ -1,0 +1,1 @@
+"""Host steps for Live and Motion Photos. Free of PyTorch."""

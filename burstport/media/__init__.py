@@ -1,0 +1,1 @@
+"""Camera files in, photos out."""

@@ -1,0 +1,1 @@
+"""Layers that the networks and their presets share."""

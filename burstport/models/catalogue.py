@@ -1,0 +1,105 @@
+"""Networks by name, and their weight files."""
+
+import importlib
+import json
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from burstport.errors import BurstportError
+from burstport.files import whole_file
+from burstport.models.network import Network
+
+# Each module has `build(preset) -> Network`.
+MODELS = {
+    "mfsr-gan": "burstport.models.mfsr_gan",
+    "mca-ssm": "burstport.models.mca_ssm",
+    "lpenet": "burstport.models.lpenet",
+}
+PRESETS = ("mobile", "paper", "tiny")
+WEIGHTS_VERSION = 1
+SHIPPED = Path(__file__).with_name("weights")
+
+
+def build_model(name: str, seed: int = 0) -> Network:
+    """A network such as "mca-ssm:paper", with seeded, untrained weights."""
+    model, _, preset = name.strip().lower().partition(":")
+    preset = preset or "mobile"
+    if model not in MODELS:
+        raise BurstportError(f"There is no model or file {name!r}. The models are {', '.join(MODELS)}.")
+    if preset not in PRESETS:
+        raise BurstportError(f"{model} has no preset {preset!r}. The presets are {', '.join(PRESETS)}.")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return importlib.import_module(MODELS[model]).build(preset)
+
+
+def load_model(name: str | Path, weights: str | Path | None = None) -> Network:
+    """A network ready for inference, by name or from a checkpoint that `burstport train` wrote.
+
+    Without `weights`, `mobile` has the shipped weights; `paper` and `tiny` are untrained.
+    """
+    if str(name) not in MODELS and Path(name).is_file():
+        if weights is not None:
+            raise BurstportError(f"{name} already holds weights. Give a model's name with {weights}, or {name} alone.")
+        weights, name = name, _read_weights(Path(name))[1].get("model", "")
+        if not name:
+            raise BurstportError(f"{weights} does not say which model it is for. Name the model, with --weights.")
+    network = build_model(str(name))
+    if weights is None and network.description.preset == "mobile":
+        weights = SHIPPED / f"{network.description.model}.safetensors"
+    if weights is not None:
+        _load_into(network, Path(weights))
+    return network.eval()
+
+
+def save_weights(network: Network, path: Path, state: Mapping[str, Tensor] | None = None) -> None:
+    """Write the network's weights, or `state` for it, as a checkpoint that `load_model` opens."""
+    tensors = {key: value.detach().cpu().contiguous() for key, value in (state or network.state_dict()).items()}
+    # One key, because safetensors writes several in a random order and equal weights should be equal files.
+    header = json.dumps({"format_version": WEIGHTS_VERSION, "model": network.description.name})
+    with whole_file(path) as scratch:
+        save_file(tensors, scratch, {"burstport": header})
+        scratch.chmod(0o644)
+
+
+def _read_weights(path: Path) -> tuple[dict[str, Tensor], dict]:
+    if not path.is_file():
+        raise BurstportError(f"There is no weights file {path}.")
+    try:
+        if path.suffix.lower() == ".safetensors":
+            with safe_open(path, "pt") as file:
+                header = json.loads((file.metadata() or {}).get("burstport", "{}"))
+                state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - not a dict
+        else:
+            state, header = torch.load(path, map_location="cpu", weights_only=True), {}
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, ValueError, LookupError, EOFError) as error:
+        raise BurstportError(
+            f"{path} is damaged, or holds more than tensors. Give a .safetensors file or a bare state_dict."
+        ) from error
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise BurstportError(f"{path} is not a bare state_dict. Save the network's state_dict() alone.")
+    if header.get("format_version", 0) > WEIGHTS_VERSION:
+        raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
+    return dict(state), header
+
+
+def _load_into(network: Network, path: Path) -> None:
+    state, header = _read_weights(path)
+    name = network.description.name
+    if header.get("model", name) != name:
+        raise BurstportError(f"{path} holds weights for {header['model']}, not {name}.")
+    state, expected = network.adopt_names(state), network.state_dict()
+    misfits = sorted(state.keys() ^ expected.keys()) or [key for key in state if state[key].shape != expected[key].shape]
+    if misfits:
+        raise BurstportError(f"{path} does not fit {name}: {len(misfits)} tensors differ, such as {misfits[0]}.")
+    broken = [key for key, value in state.items() if not value.isfinite().all()]
+    if broken:
+        raise BurstportError(f"{path} holds NaN or infinite values in {broken[0]}. Use an earlier checkpoint.")
+    network.load_state_dict(state)
+    network.trained = True

@@ -1,0 +1,28 @@
+"""The `burstport` command. Each command imports its stage only when it runs, so that --help is instant."""
+
+import sys
+
+import typer
+
+from burstport.errors import BurstportError
+
+from . import bench, demo, evaluate, export, report, run, train, verify
+
+COMMANDS = (demo, train, evaluate, export, verify, bench, run, report)
+
+app = typer.Typer(
+    help="Train, export, verify and time burst-photography networks for phones.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in COMMANDS:
+    module.register(app)
+
+
+def main() -> None:
+    try:
+        app()
+    except (BurstportError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

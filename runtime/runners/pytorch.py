@@ -1,0 +1,26 @@
+"""A built-in network in eager PyTorch, behind the same interface as a bundle."""
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from burstport.models import Network
+
+from ..engine import Method
+
+
+class TorchEngine:
+    def __init__(self, network: Network, threads: int | None = None) -> None:
+        self.network = network.eval()
+        self.description = network.description
+        if threads:
+            torch.set_num_threads(threads)
+
+    def __getitem__(self, entry_point: str) -> Method:
+        module = self.network.entry_points()[entry_point].module
+
+        @torch.inference_mode()
+        def call(*arrays: np.ndarray) -> list[np.ndarray]:
+            return [output.numpy() for output in tree_leaves(module(*map(torch.tensor, arrays)))]
+
+        return call
