@@ -95,7 +95,9 @@ def _load_into(network: Network, path: Path) -> None:
     if header.get("model", name) != name:
         raise BurstportError(f"{path} holds weights for {header['model']}, not {name}.")
     state, expected = network.adopt_names(state), network.state_dict()
-    misfits = sorted(state.keys() ^ expected.keys()) or [key for key in state if state[key].shape != expected[key].shape]
+    misfits = sorted(state.keys() ^ expected.keys()) or [
+        key for key in state if state[key].shape != expected[key].shape
+    ]
     if misfits:
         raise BurstportError(f"{path} does not fit {name}: {len(misfits)} tensors differ, such as {misfits[0]}.")
     broken = [key for key, value in state.items() if not value.isfinite().all()]

@@ -1,0 +1,111 @@
+"""MFSR-GAN: ×2 from 8 RAW frames, with the base frame emphasized against ghosting."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from burstport.burst.statistics import STATISTICS
+from burstport.description import Description
+from burstport.models.blocks.alignment import DeformableAlignment
+from burstport.models.blocks.bayer import Demosaic
+from burstport.models.blocks.layers import SqueezeExcite, base_frame, conv, upsample
+from burstport.models.blocks.restoration import RRDB, MultiFrameAttention
+from burstport.models.network import Network
+from burstport.models.raw import RawNetwork
+from burstport.models.registered import FRAME_WIDTH, RegisteredBurstNetwork
+
+DESCRIPTIONS = {
+    "paper": Description("mfsr-gan", "paper", "raw-burst", 8, 2, multiple=2, tile=32, halo=8, registered=False),
+    "mobile": Description("mfsr-gan", "mobile", "raw-burst", 8, 2, multiple=8, tile=160, halo=12, registered=True),
+    "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=8, registered=True),
+}
+
+
+def build(preset: str) -> Network:
+    description = DESCRIPTIONS[preset]
+    if preset == "paper":
+        return MFSRGAN(description)
+    width, growth, layers, slots = {"mobile": (48, 32, 2, 4), "tiny": (16, 8, 1, 2)}[preset]
+    return RegisteredBurstNetwork(
+        description,
+        MultiFrameAttention(FRAME_WIDTH, expansion=2, summary_size=STATISTICS),
+        DenseTrunk(width, growth, layers),
+        width=width,
+        slots=slots,
+        head_kernel=3,
+        colour_difference=True,
+    )
+
+
+class DenseTrunk(nn.Module):
+    """One RRDB on the merged burst, where the paper runs one on every frame."""
+
+    def __init__(self, width: int, growth: int, layers: int) -> None:
+        super().__init__()
+        self.rrdb = RRDB(width, growth, layers, fuse_kernel=1, slope=0, scale=1)
+
+    def forward(self, x: Tensor, summary: Tensor) -> Tensor:
+        return self.rrdb(x)
+
+
+class BaseFrameEnhancement(nn.Module):
+    """One scale: reference difference, deformable alignment, the ghosting skip, and multi-frame attention."""
+
+    def __init__(self, width: int, groups: int, coarsest: bool) -> None:
+        super().__init__()
+        guide_channels = width if coarsest else 2 * width
+        self.align = DeformableAlignment(width, guide_channels, width, kernel=3, groups=groups, reach=10)
+        self.attention = nn.Sequential(MultiFrameAttention(width), MultiFrameAttention(width))
+
+    def forward(self, x: Tensor, coarser: tuple[Tensor, Tensor] | None, frames: int) -> tuple[Tensor, Tensor]:
+        """Returns the enhanced features and the offset features. `coarser` is the same pair from the scale below."""
+        not_base = (torch.arange(x.shape[0], device=x.device) % frames != 0).to(x.dtype).view(-1, 1, 1, 1)
+        base = base_frame(x, frames) * not_base
+        difference = x - base
+        guide = difference if coarser is None else torch.cat([difference, upsample(coarser[1])], 1)
+        aligned, offset_features, _ = self.align(difference, guide)
+        aligned = aligned + difference + base
+        if coarser is not None:
+            aligned = aligned + upsample(coarser[0])
+        return self.attention(aligned), offset_features
+
+
+class MFSRGAN(RawNetwork):
+    """The generator as published: every frame is aligned and reconstructed at sensor resolution."""
+
+    def __init__(self, description: Description, width: int = 64, groups: int = 8) -> None:
+        super().__init__()
+        self.description = description
+        burst_width = description.frames * width
+        self.demosaic = Demosaic(scale=1)
+        self.embed = conv(3, width)
+        self.reduce = nn.ModuleList(conv(width, width, stride=2) for _ in range(2))
+        self.scales = nn.ModuleList(BaseFrameEnhancement(width, groups, coarsest=level == 2) for level in range(3))
+        self.enrich = nn.Sequential(
+            conv(burst_width, width, 1),
+            nn.LeakyReLU(0.2),
+            conv(width, burst_width),
+            SqueezeExcite(burst_width, burst_width // 16),
+        )
+        self.reconstruct = RRDB(width, width // 2)
+        self.fuse = conv(burst_width, width, 1)
+        self.finish = nn.Sequential(
+            conv(width, width), nn.LeakyReLU(0.2), conv(width, width), nn.LeakyReLU(0.2), conv(width, 3)
+        )
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """(B, 8, 4, H, W) -> linear RGB (B, 3, 4H, 4W)."""
+        batch, count = frames.shape[:2]
+        features = [self.embed(F.pixel_shuffle(self.demosaic(frames.flatten(0, 1)), 2))]
+        for reduce in self.reduce:
+            features.append(F.leaky_relu(reduce(features[-1]), 0.2))
+
+        enhanced = self.scales[2](features[2], None, count)
+        for level in (1, 0):
+            enhanced = self.scales[level](features[level], enhanced, count)
+
+        x = enhanced[0] + features[0]
+        burst = x.reshape(batch, -1, *x.shape[2:])
+        x = self.reconstruct((burst + self.enrich(burst)).reshape(x.shape))
+        fused = self.fuse(x.reshape(burst.shape))
+        return self.finish(F.interpolate(fused, scale_factor=self.description.scale, mode="nearest"))

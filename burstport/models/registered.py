@@ -1,0 +1,151 @@
+"""The phone-sized RAW network: all that the `mobile` and `tiny` presets of MFSR-GAN and MCA-SSM have in common.
+
+The host has already lined the frames up to the nearest Bayer cell. Work per frame is thin and at low resolution;
+nearly all multiply-adds are plain convolutions on the merged burst.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from burstport.burst.statistics import STATISTICS
+from burstport.description import Description
+from burstport.models.blocks.alignment import DeformableAlignment
+from burstport.models.blocks.bayer import Demosaic
+from burstport.models.blocks.layers import SqueezeExcite, base_frame, conv, upsample, zeroed
+from burstport.models.raw import RawNetwork
+
+FRAME_WIDTH = 8  # channels of a single frame's features
+
+
+class AlignmentPyramid(nn.Module):
+    """Three scales of reference difference and deformable alignment, at ½, ¼ and ⅛ of the cells.
+
+    What still differs from the base frame after alignment has moved, and is not to be trusted.
+    """
+
+    def __init__(self, encoder: nn.Module, hidden: int = 16) -> None:
+        super().__init__()
+        self.reduce = nn.ModuleList(conv(inputs, FRAME_WIDTH, 4, stride=2) for inputs in (4, FRAME_WIDTH, FRAME_WIDTH))
+        self.encoder = encoder
+        # Flow and correction stay within one pixel together, which lets the sampling lower to shifted copies.
+        self.align = nn.ModuleList(
+            DeformableAlignment(FRAME_WIDTH, FRAME_WIDTH + 2, hidden, kernel=1, groups=1, reach=0.5) for _ in range(3)
+        )
+        self.propagate = nn.ModuleList(conv(hidden + FRAME_WIDTH, FRAME_WIDTH, 1) for _ in range(2))
+        self.sensitivity = nn.Conv2d(STATISTICS, FRAME_WIDTH, 1)
+        self.trust = nn.Sequential(conv(FRAME_WIDTH, hidden), nn.ReLU(), conv(hidden, 1, 1))
+
+    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> tuple[Tensor, Tensor]:
+        """Per frame and cell: a correction (y, x) to the flow, and a weight in (0, 1)."""
+        features = [self.reduce[0](detail)]
+        features.append(self.encoder(self.reduce[1](features[0]), summary))
+        features.append(self.reduce[2](features[1]))
+        flows = [F.avg_pool2d(flow, 2) / 2]
+        for _ in range(2):
+            flows.append(F.avg_pool2d(flows[-1], 2) / 2)
+
+        coarser = None
+        for level in (2, 1, 0):
+            x = features[level]
+            guide = x - base_frame(x, frames)
+            if coarser is not None:
+                guide = guide + upsample(self.propagate[level](coarser))
+            aligned, hidden, correction = self.align[level](x, torch.cat([guide, flows[level]], 1), flows[level])
+            difference = aligned - base_frame(aligned, frames)
+            if level:
+                coarser = torch.cat([hidden, difference], 1)
+
+        mismatch = (difference + 0.25 * guide) * (8 * torch.sigmoid(self.sensitivity(summary)))
+        trust = torch.sigmoid(2 - self.trust(mismatch.abs()))
+        correction = correction - base_frame(correction, frames)
+        correction, trust = upsample(torch.cat([correction, trust], 1)).split([2, 1], 1)
+        return correction, trust
+
+
+class SubpixelMerge(nn.Module):
+    """Attention over the frames, with one query for each of `slots`² positions inside a cell.
+
+    A slot gets the weighted mean of the samples that fell near it, where they fell, and how many there were. This
+    needs no interpolation, so aliased detail survives, and it takes any number of frames.
+    """
+
+    def __init__(self, slots: int) -> None:
+        super().__init__()
+        self.channels = 7 * slots**2
+        centres = torch.cartesian_prod(*[(torch.arange(slots) + 0.5) / slots - 0.5] * 2)
+        sharpness = 1.5 * slots**2
+        # −sharpness·|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
+        squares = -torch.ones_like(centres)
+        terms = torch.cat([2 * centres, squares, -centres.square().sum(1, keepdim=True)], 1)
+        self.register_buffer("nearness", sharpness * terms.T.contiguous(), persistent=False)
+
+    nearness: Tensor
+
+    def forward(self, detail: Tensor, position: Tensor, weight: Tensor, frames: int) -> Tensor:
+        """(B·frames, 4 | 2 | 1, H, W) -> (B, 7·slots², H, W)."""
+        height, width = detail.shape[-2:]
+        samples = torch.cat([detail, position], 1) * weight
+        samples = torch.cat([samples, weight], 1).reshape(-1, frames, 7, height * width)
+        samples = samples.permute(0, 3, 2, 1).reshape(-1, 7, frames)
+        terms = torch.cat([position, position * position], 1).reshape(-1, frames, 4, height * width)
+        terms = terms.permute(0, 3, 1, 2).reshape(-1, frames, 4)
+        sums = samples @ torch.exp(F.linear(terms, self.nearness[:4].T, self.nearness[4]))
+        total = sums[:, 6:]
+        merged = torch.cat([sums[:, :6] / (total + 0.02), total / (total + 1)], 1)
+        return merged.reshape(-1, height, width, self.channels).permute(0, 3, 1, 2)
+
+
+class RegisteredBurstNetwork(RawNetwork):
+    def __init__(
+        self,
+        description: Description,
+        encoder: nn.Module,
+        trunk: nn.Module,
+        *,
+        width: int,
+        slots: int,
+        head_kernel: int,
+        colour_difference: bool,
+    ) -> None:
+        """`encoder` (FRAME_WIDTH channels) and `trunk` (`width` channels) take features and the picture's summary."""
+        super().__init__()
+        self.description = description
+        self.pyramid = AlignmentPyramid(encoder)
+        self.merge = SubpixelMerge(slots)
+        self.fuse = conv(self.merge.channels, width, 1)
+        self.ghosting_skip = conv(8, width)
+        self.enrich = SqueezeExcite(width, 16, STATISTICS)
+        self.trunk = trunk
+        self.head = zeroed(conv(width, 3 * (2 * description.scale) ** 2, head_kernel))
+        self.demosaic = Demosaic(description.scale, colour_difference)
+        binomial = torch.tensor([0.25, 0.5, 0.25])
+        self.register_buffer("blur", torch.outer(binomial, binomial).repeat(4, 1, 1, 1), persistent=False)
+        self.register_buffer("brightness", torch.full((1, 4, 4, 4), 1 / 64), persistent=False)
+
+    blur: Tensor
+    brightness: Tensor
+
+    def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> Tensor:
+        """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
+        batch, count = frames.shape[:2]
+        summary = statistics.reshape(batch, STATISTICS, 1, 1)
+        flow, present = motion.flatten(0, 1).split([2, 1], 1)
+        flow = flow.clamp(-0.5, 0.5)
+
+        # Layers see only detail, in units that follow the shot noise. That keeps shadows alive in int8.
+        with torch.autocast(frames.device.type, enabled=False):
+            level = F.conv2d(F.pad(frames[:, 0], [1] * 4, mode="replicate"), self.blur, groups=4)
+            unit = upsample(torch.sqrt(F.conv2d(level, self.brightness, stride=4).abs() + 0.01), 4) / 6
+            detail = (frames - level[:, None]) / unit[:, None]
+            skip = self.demosaic(level)
+        context = torch.cat([detail[:, 0], level / (level.abs() + 12 * unit)], 1)
+        detail = detail.flatten(0, 1)
+
+        per_frame = summary if batch == 1 else summary.repeat_interleave(count, 0)
+        correction, trust = self.pyramid(detail, flow, per_frame, count)
+        with torch.autocast(frames.device.type, enabled=False):
+            merged = self.merge(detail, flow + correction.flip(1), present * trust, count)
+
+        x = self.trunk(self.enrich(self.fuse(merged) + self.ghosting_skip(context), summary), summary)
+        return F.pixel_shuffle(skip + self.head(x) * unit, 2 * self.description.scale)

@@ -1,0 +1,31 @@
+"""Deformable convolution that is also quick to train on a CPU."""
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
+    """`torchvision.ops.deform_conv2d` for stride 1, one weight group, and padding that keeps the size.
+
+    torchvision's CPU backward pass is scalar code, so training on a CPU samples with `grid_sample` instead.
+    """
+    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
+    if torch.compiler.is_exporting() or x.device.type != "cpu" or not torch.is_grad_enabled():
+        exact = weight.dtype
+        return torchvision.ops.deform_conv2d(
+            x.to(exact), offset.to(exact), weight, bias, padding=padding, mask=mask.to(exact)
+        )
+
+    batch, channels, height, width = x.shape
+    taps = weight.shape[2] * weight.shape[3]
+    offset = offset.to(weight.dtype).reshape(-1, *weight.shape[2:], 2, height, width)
+    rows = torch.arange(weight.shape[2])[:, None, None, None] + torch.arange(height)[:, None] - padding[0]
+    columns = torch.arange(weight.shape[3])[:, None, None] + torch.arange(width) - padding[1]
+    grid_x = (2 * (offset[:, :, :, 1] + columns) + 1) / width - 1
+    grid_y = (2 * (offset[:, :, :, 0] + rows) + 1) / height - 1
+    grid = torch.stack([grid_x, grid_y], -1).reshape(-1, taps * height, width, 2)
+    samples = F.grid_sample(x.to(weight.dtype).reshape(len(grid), -1, height, width), grid, align_corners=False)
+    samples = samples * mask.reshape(len(grid), 1, taps * height, width)
+    return F.conv2d(samples.reshape(batch, channels * taps, height, width), weight.flatten(1)[..., None, None], bias)

@@ -1,0 +1,80 @@
+"""Mamba's selective scan in plain PyTorch: differentiable, on any device, and one node in an exported graph."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from burstport.ops.recurrence import recurrence
+
+
+def selective_scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    delta_softplus: bool = False,
+    return_last_state: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """h ← exp(Δ·A)·h + Δ·B·u and y = C·h + D·u along the last axis, with the arguments of `selective_scan_fn`.
+
+    u, delta, z: (batch, channels, length). A: (channels, state). D, delta_bias: (channels,).
+    B, C: (channels, state), (batch, state, length) or (batch, groups, state, length).
+    With a complex A, an input-dependent B or C interleaves real and imaginary parts along its last axis.
+    Returns y like u; with `return_last_state`, also the final h as (batch, channels, state).
+    """
+    _check_shapes(u, delta, A, B, C)
+    given, exact = u.dtype, torch.promote_types(u.dtype, torch.float32)
+    u, delta = u.to(exact), delta.to(exact)
+    if delta_bias is not None:
+        delta = delta + delta_bias[:, None]
+    if delta_softplus:
+        delta = F.softplus(delta)
+
+    if A.is_complex():
+        if torch.compiler.is_exporting():
+            raise NotImplementedError("no target has complex numbers: write the scan with a real A")
+        B, C = (m if m.dim() == 2 else torch.complex(m[..., ::2].to(exact), m[..., 1::2].to(exact)) for m in (B, C))
+    state_type = torch.promote_types(A.dtype, exact)
+    A, B, C = (m.to(state_type) for m in (A, B, C))
+    B, C = (m[:, None] if m.dim() == 3 else m for m in (B, C))
+    with torch.autocast(u.device.type, enabled=False):
+        y, last = (torch.ops.burstport.scan if torch.compiler.is_exporting() else recurrence)(u, delta, A, B, C)
+    if A.is_complex():
+        y = 2 * y.real
+
+    if D is not None:
+        y = y + u * D[:, None]
+    if z is not None:
+        y = y * F.silu(z)
+    return (y.to(given), last) if return_last_state else y.to(given)
+
+
+def _check_shapes(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> None:
+    if u.dim() != 3 or delta.shape != u.shape or A.dim() != 2 or A.shape[0] != u.shape[1] or u.numel() == 0:
+        raise ValueError(
+            "selective_scan needs u and delta as (batch, channels, length) and A as (channels, state), none empty; "
+            f"got {tuple(u.shape)}, {tuple(delta.shape)} and {tuple(A.shape)}"
+        )
+    tail = (A.shape[1], u.shape[2] * (2 if A.is_complex() else 1))
+    for name, m in (("B", B), ("C", C)):
+        groups = m.shape[1] if m.dim() == 4 else 1
+        if m.shape not in (A.shape, (len(u), *tail), (len(u), groups, *tail)) or u.shape[1] % groups:
+            raise ValueError(
+                f"selective_scan needs {name} as (channels, state), (batch, state, length) or "
+                f"(batch, groups, state, length), with groups dividing channels; got {tuple(m.shape)}"
+            )
+
+
+@torch.library.custom_op("burstport::scan", mutates_args=())
+def _scan_node(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
+    y, last = recurrence(u, delta, A, B, C)
+    return y.contiguous(), last.contiguous()
+
+
+@_scan_node.register_fake
+def _(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
+    return u.new_empty(u.shape), u.new_empty((len(u), *A.shape))
