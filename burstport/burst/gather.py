@@ -1,0 +1,88 @@
+"""From a registered burst to a network's arguments for one tile."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from burstport.burst.flow import Flow
+from burstport.burst.frame import Frame
+from burstport.burst.noise import Noise
+from burstport.burst.statistics import burst_statistics
+from burstport.description import Description
+
+GAIN_TARGET, GAIN_PERCENTILE, MOST_GAIN = 0.8, 99, 64.0
+GAIN_SAMPLES = 250_000  # cells, on a regular grid
+CLIPPED = 0.98  # of the sensor's white
+
+
+@dataclass(frozen=True)
+class View:
+    """A frame, and how it relates to the base frame."""
+
+    frame: Frame
+    flow: Flow  # in cells
+    brightness: float = 1.0  # the factor that brings it to the base frame's exposure
+
+
+@dataclass(frozen=True)
+class RegisteredBurst:
+    views: list[View]  # the base frame first
+    noise: Noise  # of a typical view at the base frame's exposure, before the gain
+    gain: float
+    notes: tuple[str, ...] = ()  # sentences on frames that were left out
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.views[0].frame.shape
+
+
+def exposure_gain(base: Frame) -> float:
+    """The factor that puts a dark scene in the range where the networks were trained and quantized."""
+    stride = max(1, int(np.sqrt(np.prod(base.shape) / GAIN_SAMPLES)))
+    bright = float(np.percentile(base.linear(base.cells[::stride, ::stride]), GAIN_PERCENTILE))
+    return float(np.clip(GAIN_TARGET / max(bright, 1e-6), 1, MOST_GAIN))
+
+
+def network_inputs(
+    burst: RegisteredBurst, description: Description, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The arguments, with a batch of one, for the base frame's cells at `rows` × `columns`."""
+    views = burst.views[: description.frames]
+    frames = np.empty((description.frames, 4, len(rows), len(columns)), np.float32)
+    motion = np.zeros((description.frames, 3, len(rows), len(columns)), np.float32)
+    for index, view in enumerate(views):
+        flow = view.flow.at(rows, columns) if description.registered else _one_shift(view.flow, rows, columns)
+        whole = np.rint(flow)
+        usable = _gather(
+            view, burst.gain, whole[0] + columns.astype("f4"), whole[1] + rows.astype("f4")[:, None], frames[index]
+        )
+        np.subtract(flow, whole, out=motion[index, :2])
+        motion[index, 2] = 1
+        if not usable.all():
+            np.copyto(frames[index], frames[0], where=~usable)
+            np.copyto(motion[index], 0, where=~usable)
+    if not description.registered:
+        return (frames[np.arange(description.frames) % len(views)][None],)
+    frames[len(views) :] = frames[0]
+    noise = burst.noise.amplified(burst.gain)
+    return frames[None], motion[None], burst_statistics(noise.shot, noise.read, len(views))[None]
+
+
+def _one_shift(flow: Flow, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The flow at the tile's centre, for the whole tile."""
+    centre = flow.at(rows.mean(keepdims=True), columns.mean(keepdims=True))
+    return np.broadcast_to(centre, (2, len(rows), len(columns)))
+
+
+def _gather(view: View, gain: float, x: np.ndarray, y: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """Fill `planes` (4, h, w) with the view's cells at whole positions (x, y), and return which are real samples."""
+    height, width = view.frame.shape
+    cells = cv2.remap(view.frame.cells, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    cv2.split(view.frame.linear(cells, gain * view.brightness), list(planes))
+    usable = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    if view.brightness < CLIPPED:  # a brighter frame clips where the base frame still has detail
+        usable &= planes.max(axis=0) < CLIPPED * gain * view.brightness
+    elif view.brightness > 1:  # a darker one must clip where the base frame does, or highlights would be tinted
+        np.minimum(planes, gain, out=planes)
+    return usable

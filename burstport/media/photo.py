@@ -1,0 +1,84 @@
+"""A finished picture, and the files that it can be saved as."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageCms
+
+from burstport.burst.colour import CameraColour
+from burstport.errors import BurstportError, require
+from burstport.files import check_destination, whole_file
+from burstport.media.exif import exif_to_keep
+from burstport.media.tiff import write_dng, write_tiff
+
+FORMATS = {
+    ".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".heic": "HEIC", ".heif": "HEIC",
+    ".tif": "TIFF", ".tiff": "TIFF", ".dng": "DNG",
+}  # fmt: skip
+_JPEG_QUALITY, _HEIC_QUALITY = 95, 80
+
+
+@dataclass(frozen=True)
+class Photo:
+    pixels: np.ndarray  # (H, W, 3) RGB, upright, uint8 or uint16
+    profile: bytes | None = None  # ICC; None means sRGB
+    exif: bytes = b""  # the capture's own; `save` keeps its date, camera and exposure
+    camera: CameraColour | None = None  # set where the pixels are linear camera RGB, which no profile describes
+    notes: tuple[str, ...] = ()  # sentences for the user, such as which frames were left out
+    sources: tuple[Path, ...] = ()  # the files that it was made from, which `save` never replaces
+
+    def save(self, path: str | Path, *, overwrite: bool = False, keep_location: bool = False) -> None:
+        """Write the format that the name's extension asks for, whole or not at all."""
+        path = Path(path)
+        kind = output_format(path, linear=self.camera is not None)
+        check_destination(path, overwrite=overwrite, inputs=self.sources)
+        exif = exif_to_keep(self.exif, location=keep_location)
+        profile = self.profile or _srgb_profile()
+        with whole_file(path) as scratch:
+            if kind == "DNG":
+                write_dng(scratch, self._with_16_bits(), exif, self.camera or profile)
+            elif kind == "TIFF":
+                write_tiff(scratch, self._with_16_bits(), exif, None if self.camera else profile)
+            elif kind == "HEIC":
+                _write_heic(scratch, self._with_8_bits(), exif, profile)
+            else:
+                options = {"quality": _JPEG_QUALITY, "subsampling": 0} if kind == "JPEG" else {"compress_level": 1}
+                Image.fromarray(self._with_8_bits()).save(scratch, kind, icc_profile=profile, exif=exif, **options)
+
+    def _with_8_bits(self) -> np.ndarray:
+        return self.pixels if self.pixels.dtype == np.uint8 else cv2.convertScaleAbs(self.pixels, alpha=1 / 257)
+
+    def _with_16_bits(self) -> np.ndarray:
+        return self.pixels if self.pixels.dtype == np.uint16 else np.multiply(self.pixels, 257, dtype=np.uint16)
+
+
+def output_format(path: Path, *, linear: bool = False) -> str:
+    """The format that `path` names, if it can be written."""
+    kind = FORMATS.get(path.suffix.lower())
+    if path.is_dir():
+        raise BurstportError(f"{path} is a folder. Give the name of a photo to write, such as {path / 'photo.jpg'}.")
+    if kind is None:
+        raise BurstportError(f"{path} names no format that can be written. End it in .jpg, .png, .heic, .tiff or .dng.")
+    if linear and kind not in ("TIFF", "DNG"):
+        raise BurstportError(f"Linear camera RGB needs 16 bits, and {path} would have 8. End it in .tiff or .dng.")
+    if kind == "HEIC":
+        require("camera", "pillow_heif")
+    return kind
+
+
+def _srgb_profile() -> bytes:
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    # Bytes 24 to 35 are the time of creation: fixed, so that equal pictures are equal files.
+    return profile[:24] + np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes() + profile[36:]
+
+
+def _write_heic(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes) -> None:
+    import pillow_heif
+
+    height, width = pixels.shape[:2]
+    pillow_heif.encode(
+        "RGB", (width, height), np.ascontiguousarray(pixels).reshape(-1).data, path,
+        quality=_HEIC_QUALITY, icc_profile=profile, exif=exif.tobytes(), enc_params={"preset": "superfast"},
+    )  # fmt: skip

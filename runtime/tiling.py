@@ -1,0 +1,100 @@
+"""Covering a picture with the fixed-size tiles that a bundle takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from burstport.description import Description
+from burstport.errors import BurstportError
+
+# Called with a stage's name, the steps done and the steps in all.
+Progress = Callable[[str, int, int], None]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Span:
+    """A tile along one axis: it reads `size` positions from `start`, and answers for those in `keep`."""
+
+    start: int
+    size: int
+    keep: range
+    length: int  # of the picture
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The `size` positions to read, mirrored where they pass the picture's end."""
+        folded = np.arange(self.start, self.start + self.size) % (2 * self.length)
+        return np.minimum(folded, 2 * self.length - 1 - folded)
+
+    def in_tile(self, scale: int = 1) -> slice:
+        return slice((self.keep.start - self.start) * scale, (self.keep.stop - self.start) * scale)
+
+    def in_picture(self, scale: int = 1) -> slice:
+        return slice(self.keep.start * scale, self.keep.stop * scale)
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: Span
+    columns: Span
+
+    def cut(self, picture: np.ndarray) -> np.ndarray:
+        """This tile of (..., H, W)."""
+        return picture[..., self.rows.positions[:, None], self.columns.positions]
+
+    def trim(self, output: np.ndarray, scale: int = 1) -> np.ndarray:
+        """The tile's output, (..., scale·size, scale·size), without its halo."""
+        return output[..., self.rows.in_tile(scale), self.columns.in_tile(scale)]
+
+    def paste(self, output: np.ndarray, picture: np.ndarray, scale: int = 1) -> None:
+        """Put the tile's output, without its halo, in (..., scale·H, scale·W)."""
+        picture[..., self.rows.in_picture(scale), self.columns.in_picture(scale)] = self.trim(output, scale)
+
+
+def plan_tiles(
+    height: int, width: int, description: Description, region: tuple[range, range] | None = None
+) -> list[Tile]:
+    """Tiles, row by row, whose kept parts cover the picture (or the rows and columns of `region`) exactly once.
+
+    They start at multiples of `description.multiple`. At the picture's edge no halo is spent: the network sees
+    the edge as it would in one pass over the whole picture.
+    """
+    rows, columns = region or (range(height), range(width))
+    across = _plan_spans(width, columns, description)
+    return [Tile(down, span) for down in _plan_spans(height, rows, description) for span in across]
+
+
+def spread(tiles: Sequence[Tile], most: int) -> list[Tile]:
+    """Up to `most` tiles from all over the picture."""
+    # Steps of the golden ratio never line up with the rows, as even steps can.
+    order = np.argsort((np.arange(len(tiles)) - len(tiles) // 2) * 0.6180339887 % 1)
+    return [tiles[index] for index in sorted(order[:most])]
+
+
+def tracked(items: Sequence[Item], stage: str, progress: Progress | None) -> Iterator[Item]:
+    """Yield the items, telling `progress` of each one done."""
+    report = progress or (lambda *_: None)
+    report(stage, 0, len(items))
+    for done, item in enumerate(items, 1):
+        yield item
+        report(stage, done, len(items))
+
+
+def _plan_spans(length: int, wanted: range, description: Description) -> list[Span]:
+    size, halo, multiple = description.tile, description.halo, description.multiple
+    last_start = max(0, -(-length // multiple) * multiple - size)
+    spans, done = [], wanted.start
+    while done < wanted.stop:
+        start = min(max(0, done - halo) // multiple * multiple, last_start)
+        stop = min(length if start == last_start else start + size - halo, wanted.stop)
+        if stop <= done:
+            raise BurstportError(
+                f"A tile of {size} leaves nothing inside {description.name}'s halo of {halo}. "
+                f"Export it with a tile of at least {2 * halo + multiple}."
+            )
+        spans.append(Span(start, size, range(done, stop), length))
+        done = stop
+    return spans
