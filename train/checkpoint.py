@@ -1,0 +1,64 @@
+"""A run's folder: the weights for users, and the state that a killed run resumes from."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from burstport.errors import BurstportError
+from burstport.files import whole_file
+
+STATE_VERSION = 1
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+    def load_state_dict(self, state: Any, /) -> object: ...
+
+
+class RunFolder:
+    """`identity` is all that decides the result; a folder resumes only under the same."""
+
+    def __init__(self, folder: Path, identity: dict[str, str], parts: dict[str, Stateful]) -> None:
+        self.folder, self.identity, self.parts = folder, identity, parts
+        self.state, self.weights = folder / "state.pt", folder / "model.safetensors"
+
+    def resume(self) -> bool:
+        """Load the saved state into the parts, if there is one."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise BurstportError(f"{self.folder} is a file. Give a folder for the run.")
+        if not self.state.exists():
+            if self.weights.exists():
+                raise BurstportError(f"Training would replace {self.weights}. Choose another folder for the run.")
+            return False
+        try:
+            saved = torch.load(self.state, map_location="cpu", weights_only=True)
+            self._check(saved["format_version"], saved["identity"])
+            for name, part in self.parts.items():
+                part.load_state_dict(saved["parts"][name])
+        except (pickle.UnpicklingError, RuntimeError, LookupError, EOFError, ValueError, TypeError, OSError) as error:
+            raise BurstportError(
+                f"{self.state} is damaged or is not this network's. Start a run in another folder, "
+                f"with --weights {self.weights} to keep what was learned."
+            ) from error
+        return True
+
+    def save(self) -> None:
+        for leftover in self.folder.glob(".partial-*"):  # of a run that was killed while it saved
+            leftover.unlink()
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        with whole_file(self.state) as scratch:
+            torch.save({"format_version": STATE_VERSION, "identity": self.identity, "parts": parts}, scratch)
+
+    def _check(self, version: int, identity: dict[str, str]) -> None:
+        if version > STATE_VERSION:
+            raise BurstportError(f"{self.state} was written by a newer Burstport. Upgrade to resume it.")
+        for name, value in self.identity.items():
+            if identity.get(name) != value:
+                raise BurstportError(
+                    f"{self.folder} holds a run whose {name} is {identity.get(name)}, not {value}. Repeat its command "
+                    f"to resume it, or fine-tune in another folder with --weights {self.weights}."
+                )

@@ -1,0 +1,80 @@
+"""The mix of cameras, light and mishaps that a registered RAW network is trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .sensor import complex_normal, log_uniform
+from .unprocess import Cameras, random_shot_noise, read_noise
+
+BENCHMARK_SHOT = 2e-3
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Draws for B bursts of F frames. Lengths are in cells, as x + iy; levels are after the host's gain."""
+
+    cameras: Cameras
+    exposure: np.ndarray  # (B,) about 1 where the picture is as bright as the host makes it
+    white: np.ndarray  # (B,) where the sensor clips
+    shot: np.ndarray  # (B,)
+    read: np.ndarray  # (B,)
+    misjudged: np.ndarray  # (B,) the noise variance that the network is told, over the true one
+    shift: np.ndarray  # (B, F)
+    angle: np.ndarray  # (B, F) radians
+    error: np.ndarray  # (B, F) of registration
+    used: np.ndarray  # (B,) real frames
+    repeated: np.ndarray  # the rest are the indices of the bursts that have each trait
+    black_clipped: np.ndarray
+    soft_lens: np.ndarray
+    shaken: np.ndarray
+    misregistered: np.ndarray
+    moving: np.ndarray
+    at_edge: np.ndarray
+
+
+def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied: bool) -> Conditions:
+    """Without `varied`: full, well-exposed, well-registered bursts at the benchmark's noise."""
+
+    def some(share: float) -> np.ndarray:
+        return rng.random(count) < share * varied
+
+    def which(share: float) -> np.ndarray:
+        return np.flatnonzero(some(share))
+
+    dark, bright = some(0.1), some(0.12)
+    exposure = rng.uniform(0.85, 1.15, count) * np.select(
+        [dark, bright], [log_uniform(rng, 0.05, 1, count), log_uniform(rng, 1, 4.5, count)], 1
+    )
+    gain = np.where(some(0.1), log_uniform(rng, 2.5, 24, count), log_uniform(rng, 1, 2.5, count))
+    shot = np.where(some(0.4), random_shot_noise(rng, count), BENCHMARK_SHOT * log_uniform(rng, 0.7, 1.4, count))
+    shot = np.minimum(shot, 0.05 / gain)
+
+    kind = rng.choice(["full", "short", "single", "still", "repeated"], count, p=[0.66, 0.14, 0.07, 0.08, 0.05])
+    kind = kind if varied else np.full(count, "full")
+    used = np.select([kind == "single", kind == "short"], [1, rng.integers(min(2, frames), frames + 1, count)], frames)
+    reach = np.where(kind == "still", 0.05 * some(0.5), np.where(some(0.1), log_uniform(rng, 0.05, 1, count), 1))
+    follows = np.arange(frames) > 0
+    spread = np.where(
+        some(0.12), log_uniform(rng, 0.06, 0.5, count), log_uniform(rng, 0.02, 0.08, count)
+    )  # sensor pixels
+    shift = rng.uniform(-4, 4, (count, frames)) + 1j * rng.uniform(-4, 4, (count, frames))
+    return Conditions(
+        cameras=Cameras.draw(rng, count, varied=varied),
+        exposure=exposure,
+        white=np.where(bright & some(0.6), rng.uniform(0.95, 2, count), 4.5),
+        shot=shot * gain,
+        read=np.minimum(read_noise(rng, shot) * gain**2 * np.where(some(0.1), log_uniform(rng, 1, 8, count), 1), 5e-3),
+        misjudged=np.exp(rng.uniform(-0.3, 0.8, count) * varied),
+        shift=shift * reach[:, None] * follows,
+        angle=np.radians(rng.uniform(-1, 1, (count, frames))) * reach[:, None] * follows,
+        error=complex_normal(rng, count, frames) * spread[:, None] / (2 * np.sqrt(2)) * follows,
+        used=used,
+        repeated=np.flatnonzero(kind == "repeated"),
+        black_clipped=which(0.25),
+        soft_lens=which(0.12),
+        shaken=which(0.06),
+        misregistered=which(0.05),
+        moving=which(0.2),
+        at_edge=which(0.06),
+    )

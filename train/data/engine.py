@@ -1,0 +1,49 @@
+"""What the training loop asks of any source of examples."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from burstport.description import Description
+
+
+class Batch(NamedTuple):
+    inputs: tuple[Tensor, ...]  # the arguments of the network's `forward`
+    target: Tensor  # (B, 3, H, W)
+
+
+class DataEngine(Protocol):
+    def batch(self, size: int, rng: np.random.Generator, step: int) -> Batch:
+        """Examples on the training device that depend on the arguments alone, so that a run resumes exactly.
+
+        `step` lets an engine walk through data that does not fit in memory at once.
+        """
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    folder: Path
+    description: Description
+    patch: int  # side of an example, in the description's unit
+    device: torch.device
+    validation: Path | None = None  # None holds a few items of `folder` out
+
+
+class Engines(NamedTuple):
+    training: DataEngine
+    validation: DataEngine
+
+
+def hold_out(items: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Set aside one item in 32, at most 16. A lone item has to serve for both training and validation."""
+    held = items[:: max(32, -(-len(items) // 16))]
+    return [item for item in items if item not in held] or items, held
+
+
+def device_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    """For noise and other large draws, which are made where they are used."""
+    return torch.Generator(device).manual_seed(int(rng.integers(2**63)))

@@ -1,0 +1,35 @@
+"""Things that cross the scene while the burst is taken."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .sensor import complex_normal, log_uniform, on_device
+
+
+class MovingObjects:
+    """One ellipse or rectangle for each of `count` bursts. Positions are x + iy, in cells from the patch's middle."""
+
+    def __init__(self, rng: np.random.Generator, count: int, frames: int, cells: int, device: torch.device) -> None:
+        speed = log_uniform(rng, 0.08, 5, (count, 1)) * np.exp(2j * np.pi * rng.random((count, 1)))
+        path = speed * (np.arange(frames) + 0.2 * complex_normal(rng, count, frames) * (np.arange(frames) > 0))
+        self.path = on_device(path[:, None], device, 2)
+        self.centre = on_device(complex_normal(rng, count) * cells / 4, device, 4)
+        self.turn = on_device(np.exp(2j * np.pi * rng.random(count)), device, 4)
+        self.radii = on_device(log_uniform(rng, 0.08, 0.6, (2, count)) * cells, device, 4)
+        self.round = rng.random() < 0.5
+
+    def follow(self, positions: Tensor) -> Tensor:
+        """Where the points seen at (count, 4, F, H, W) `positions` were when the base frame was taken."""
+        return positions - self.path
+
+    def coverage(self, positions: Tensor) -> Tensor:
+        """1 on the object as the base frame has it and 0 off it, with an edge half a sensor pixel wide."""
+        local = (positions - self.centre) * self.turn
+        along, across = local.real.abs(), local.imag.abs()
+        if self.round:
+            distance = ((along / self.radii[0]).square_() + (across / self.radii[1]).square_()).sqrt_()
+            inside = (1 - distance) * self.radii.amin(dim=0)
+        else:
+            inside = torch.minimum(self.radii[0] - along, self.radii[1] - across)
+        return inside.mul_(4).add_(0.5).clamp_(0, 1)

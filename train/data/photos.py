@@ -1,0 +1,70 @@
+"""Ordinary photos from a plain folder."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from burstport.errors import BurstportError, require
+
+log = logging.getLogger(__name__)
+
+HEIF_SUFFIXES = {".heic", ".heif"}
+PHOTO_SUFFIXES = {".avif", ".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp", *HEIF_SUFFIXES}
+SMALLEST_SIDE = 32
+
+
+def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
+    """Files at any depth with one of `suffixes` in any case, leaving out hidden ones, in name order."""
+    if not folder.is_dir():
+        raise BurstportError(f"There is no folder {folder}. Give a folder of training or test data.")
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
+    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+
+
+def find_photos(folder: Path) -> list[Path]:
+    """The photos that decode. The others are named in the log and left out."""
+    paths = list_files(folder, PHOTO_SUFFIXES)
+    if any(path.suffix.lower() in HEIF_SUFFIXES for path in paths):
+        require("camera", "pillow_heif")
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    with ThreadPoolExecutor(4) as pool:
+        photos = [path for path, readable in zip(paths, pool.map(_is_readable, paths), strict=True) if readable]
+    if not photos:
+        raise BurstportError(f"{folder} holds no readable photo. Give a folder of JPEG, PNG, WebP, TIFF or HEIC files.")
+    return photos
+
+
+def read_photo(path: Path) -> np.ndarray:
+    """(H, W, 3) float32 in [0, 1], upright."""
+    pixels = np.asarray(_decode(path))
+    if pixels.ndim == 2:
+        return np.repeat(pixels[..., None], 3, axis=2).astype(np.float32) / 65535
+    return pixels.astype(np.float32) / 255
+
+
+def _decode(path: Path, draft: bool = False) -> Image.Image:
+    """RGB, or 16-bit grey, which Pillow's conversion would clip."""
+    try:
+        with Image.open(path) as image:
+            if min(image.size) < SMALLEST_SIDE:
+                raise ValueError(f"it is under {SMALLEST_SIDE} pixels on a side")
+            if draft:
+                image.draft(None, (SMALLEST_SIDE, SMALLEST_SIDE))
+            upright = ImageOps.exif_transpose(image)
+            return upright if upright.mode.startswith("I") else upright.convert("RGB")
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise BurstportError(f"Cannot use the photo {path}: {str(error).rstrip('.')}.") from error
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        _decode(path, draft=True)
+    except BurstportError as error:
+        log.warning("%s It is left out.", error)
+        return False
+    return True

@@ -1,0 +1,76 @@
+"""Sensors as tensor operations: noise, blur, and reading one colour at one position."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# Centres of a cell's R, G, G and B pixels from the cell's own centre, in cells, as x + iy.
+BAYER_OFFSETS = np.array([-1 - 1j, 1 - 1j, -1 + 1j, 1 + 1j]) / 4
+
+
+def on_device(values: np.ndarray, device: torch.device, trailing: int = 0) -> Tensor:
+    """Per-example draws in single precision, with `trailing` axes added for broadcasting."""
+    dtype = {"c": torch.complex64, "f": torch.float32}.get(values.dtype.kind)
+    return torch.as_tensor(values.reshape(values.shape + (1,) * trailing), dtype=dtype).to(device, non_blocking=True)
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float, size: int | tuple[int, ...]) -> np.ndarray:
+    return np.exp(rng.uniform(np.log(low), np.log(high), size))
+
+
+def complex_normal(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.standard_normal(shape) + 1j * rng.standard_normal(shape)
+
+
+def cell_centres(cells: int, device: torch.device) -> Tensor:
+    """(cells, cells) positions x + iy, counted in cells from the middle of the patch."""
+    axis = torch.arange(cells, device=device) - (cells - 1) / 2
+    return axis + 1j * axis[:, None]
+
+
+def rounded(flow: Tensor) -> Tensor:
+    return torch.view_as_complex(torch.view_as_real(flow).round())
+
+
+def add_noise(frames: Tensor, shot: np.ndarray, read: np.ndarray, generator: torch.Generator) -> Tensor:
+    """Add noise of variance `shot`·x + `read` to (B, F, 4, H, W), in place."""
+    slope, floor = (on_device(level, frames.device, 4) for level in (shot, read))
+    deviation = (frames * slope).add_(floor).sqrt_()
+    return frames.addcmul_(deviation, torch.randn(frames.shape, generator=generator, device=frames.device))
+
+
+def blur(pictures: Tensor, sigma: np.ndarray) -> Tensor:
+    """Blur each of (B, 3, H, W) by its own Gaussian. `sigma` is (B, 2): down and across, in pixels."""
+    count, _, side, _ = pictures.shape
+    axis = torch.arange(side, device=pictures.device)
+    spread = (axis - axis[:, None]) / on_device(sigma, pictures.device, 2)
+    # A banded matrix per axis: on square patches a product is quicker than a depthwise convolution.
+    kernels = torch.exp(-0.5 * spread.square().clamp_(max=40))
+    kernels /= kernels.sum(-1, keepdim=True)
+    return kernels[:, :1] @ (pictures.reshape(count, -1, side) @ kernels[:, 1].mT).view_as(pictures)
+
+
+def pixel_aperture(pictures: Tensor) -> Tensor:
+    """Means of 2×2, one smaller on each side: what a bilinear reduction by an even factor sees."""
+    rows = pictures[..., 1:, :] + pictures[..., :-1, :]
+    return (rows[..., 1:] + rows[..., :-1]).mul_(0.25)
+
+
+def sample_mosaic(pictures: Tensor, positions: Tensor, cells_across: float) -> Tensor:
+    """Read each Bayer plane's own colour from (B, 3, S, S), which spans `cells_across` cells.
+
+    `positions` is (B, 4, F, H, W), x + iy in cells from the middle. Returns (B, F, 4, H, W).
+    """
+    count, _, frames, height, width = positions.shape
+    grid = torch.view_as_real(positions) * (2 / cells_across)
+    planes = [
+        F.grid_sample(
+            pictures[:, colour : colour + 1],
+            grid[:, plane].reshape(count, 1, -1, 2),
+            padding_mode="reflection",
+            align_corners=False,
+        ).view(count, frames, height, width)
+        for plane, colour in enumerate((0, 1, 1, 2))
+    ]
+    return torch.stack(planes, dim=2)

@@ -1,0 +1,174 @@
+"""The one training loop, for every network, on a CPU, one GPU or many."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from rich.console import Console
+from torch import Tensor
+
+from burstport.errors import BurstportError
+from burstport.models import Network, save_weights
+
+from .averaging import WeightAverage
+from .checkpoint import RunFolder
+from .data.engine import DataRequest, Engines
+from .data.sources import open_engines
+from .machine import choose_dtype, keep_freed_memory
+from .monitor import Monitor, open_monitor
+from .objectives import choose_objective
+from .optimizers import Optimizers
+from .recipes import choose_recipe
+from .settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Called with the network and a few batches of its inputs; the run happens inside the context that it returns.
+Wrapper = Callable[[Network, list[tuple[Tensor, ...]]], AbstractContextManager[object]]
+
+VALIDATION_BATCHES = 8
+VALIDATION_BATCH = 4
+CALIBRATION_BATCHES = 8
+MOST_BAD_STEPS = 25  # in a row; float16 needs a few to find its loss scale
+LARGEST_GRADIENT = 1.0
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+
+    def state_dict(self) -> dict[str, float]:
+        return asdict(self)
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.step, self.seconds = int(state["step"]), state["seconds"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    weights: Path
+    steps: int
+    seconds: float
+    scores: dict[str, float]  # on the validation patches
+
+
+class Trainer:
+    """Trains `network` in place, resuming from `folder` if that holds the same run."""
+
+    def __init__(self, network: Network, folder: Path, settings: Settings, engines: Engines | None = None) -> None:
+        self.network, self.settings = network, settings
+        self.recipe = choose_recipe(network.description, settings)
+        unused = DistributedDataParallelKwargs(find_unused_parameters=True)
+        self.accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
+        device = self.accelerator.device
+        keep_freed_memory()
+        dtype = choose_dtype(settings.precision, device)
+        torch.manual_seed(settings.seed)
+        self.objective = choose_objective(network, dtype).to(device, memory_format=torch.channels_last)
+        self.optimizers = Optimizers(self.objective, self.recipe)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.average, self.position = WeightAverage(network), Position()
+
+        budget = f"{settings.minutes} minutes" if settings.minutes else f"{self.recipe.steps} steps"
+        identity = asdict(self.recipe) | {"model": network.description.name, "seed": settings.seed, "budget": budget}
+        parts = {name: getattr(self, name) for name in ("objective", "optimizers", "scaler", "average", "position")}
+        self.run_folder = RunFolder(folder, {name: str(value) for name, value in identity.items()}, parts)
+        if self.run_folder.resume():
+            log.info("Resuming %s at step %d.", folder, self.position.step)
+
+        request = DataRequest(settings.data, network.description, self.recipe.patch, device, settings.validation)
+        self.engines = engines or open_engines(request)
+        rng = np.random.default_rng(0)
+        self.held_out = [self.engines.validation.batch(VALIDATION_BATCH, rng, 0) for _ in range(VALIDATION_BATCHES)]
+        prepared = self.accelerator.prepare_model(self.objective)
+        self.losses = torch.compile(prepared, dynamic=False) if settings.compile else prepared
+
+    def train(self, wrap: Wrapper | None = None, console: Console | None = None) -> Outcome:
+        """Run to the end of the budget. Afterwards the network holds the averaged weights."""
+        with ExitStack() as stack:
+            if wrap:
+                rng = np.random.default_rng(self.settings.seed)
+                batches = [self.engines.training.batch(self.recipe.batch, rng, 0) for _ in range(CALIBRATION_BATCHES)]
+                stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
+            monitor = None
+            if self.accelerator.is_main_process:
+                monitor = stack.enter_context(open_monitor(self.run_folder.folder, self.position.step, console))
+            self._run(monitor)
+            scores = self._checkpoint(monitor)
+        self.average.adopt()
+        self.network.eval().trained = True
+        self.accelerator.wait_for_everyone()
+        return Outcome(self.run_folder.weights, self.position.step, self.position.seconds, scores)
+
+    def step(self) -> dict[str, float]:
+        """One update. A loss or gradient that is not finite changes no weight."""
+        rng = np.random.default_rng([self.settings.seed, self.accelerator.process_index, self.position.step])
+        torch.manual_seed(int(rng.integers(2**63)))
+        self.objective.zero_grad()
+        terms = self.losses(self.engines.training.batch(self.recipe.batch, rng, self.position.step))
+        loss = torch.stack(list(terms.values())).sum()
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizers)
+        gradient = torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, LARGEST_GRADIENT)
+        terms |= {"loss": loss, "gradient": gradient}
+        values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+        if math.isfinite(values["gradient"]):  # the same in every process, since gradients are shared
+            values["lr"] = self.optimizers.step(self.position.step, self._progress())
+            self.average.update(self.position.step)
+        self.scaler.update()
+        self.position.step += 1
+        return values
+
+    def _run(self, monitor: Monitor | None) -> None:
+        self.objective.train()
+        origin, saved, bad_steps = time.monotonic() - self.position.seconds, self.position.seconds, 0
+        while self._progress() < 1:
+            values = self.step()
+            # One clock for all processes, so that they agree on the learning rate and on when to stop.
+            clock = torch.tensor(time.monotonic() - origin, device=self.accelerator.device)
+            self.position.seconds = self.accelerator.reduce(clock, "mean").item()
+            if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+                log.warning("Step %d is skipped: NaN or infinity in %s.", self.position.step, ", ".join(broken))
+            elif monitor:
+                monitor.stepped(self.position.step, self._progress(), values)
+            bad_steps = 0 if "lr" in values else bad_steps + 1
+            if bad_steps >= min(MOST_BAD_STEPS, self.recipe.steps):
+                raise BurstportError(
+                    f"The loss or its gradient was NaN or infinite {bad_steps} times in a row, up to step "
+                    f"{self.position.step}. Checkpoints are as they were. Try a lower --lr, or --precision fp32."
+                )
+            if not bad_steps and self.position.seconds - saved >= self.settings.save_seconds and self._progress() < 1:
+                self._checkpoint(monitor)
+                saved = self.position.seconds
+
+    def _progress(self) -> float:
+        if self.settings.minutes:
+            return min(1.0, self.position.seconds / (60 * self.settings.minutes))
+        return self.position.step / self.recipe.steps
+
+    def _checkpoint(self, monitor: Monitor | None) -> dict[str, float]:
+        if monitor is None:
+            return {}
+        self.objective.eval()
+        with self.average.applied(), torch.no_grad():
+            scores, pictures = self.objective.validate(self.held_out)
+            state = {name: value.clone() for name, value in self.network.state_dict().items()}
+        self.objective.train()
+        if not all(map(math.isfinite, scores.values())):
+            raise BurstportError(
+                f"The network gives NaN at step {self.position.step}. Checkpoints are as they were. Try a lower --lr."
+            )
+        self.run_folder.save()  # first, so that a folder with weights can always resume
+        save_weights(self.network, self.run_folder.weights, state)
+        monitor.validated(self.position.step, self.position.seconds, scores, pictures)
+        return scores

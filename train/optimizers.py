@@ -1,0 +1,58 @@
+"""Adam, or Muon for the weight matrices with Adam for the rest, under one cosine schedule."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .recipes import Recipe
+
+MUON_RATE = 10  # times Adam's, as LPENet has it
+WARM_UP_STEPS = 40
+
+
+class Optimizers:
+    def __init__(self, module: nn.Module, recipe: Recipe) -> None:
+        self.recipe = recipe
+        weights = [layer.weight for layer in module.modules() if _suits_muon(layer) and recipe.optimizer == "muon"]
+        # Muon takes only matrices, so it updates views that share each kernel's memory.
+        self.matrices = {weight: _as_matrix(weight.detach()) for weight in weights}
+        self.parameters = [value for value in module.parameters() if value.requires_grad]
+        self.param_groups = [{"params": self.parameters}]  # where a GradScaler looks for gradients
+        rest = [value for value in self.parameters if value not in self.matrices]
+        self.parts: list[tuple[torch.optim.Optimizer, float]] = [
+            (torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True), 1)
+        ]
+        if self.matrices:
+            self.parts.append((torch.optim.Muon(list(self.matrices.values()), weight_decay=0.01), MUON_RATE))
+
+    def step(self, step: int, progress: float) -> float:
+        """Update the weights, `progress` of the way through the run, and return Adam's learning rate."""
+        warm = min(1.0, max((step + 1) / WARM_UP_STEPS, progress * 10))
+        floor = self.recipe.final_lr
+        rate = self.recipe.lr * warm * (floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2)
+        for weight, matrix in self.matrices.items():
+            matrix.grad = None if weight.grad is None else _as_matrix(weight.grad)
+        for optimizer, factor in self.parts:
+            optimizer.param_groups[0]["lr"] = rate * factor
+            optimizer.step()
+        return rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [optimizer.state_dict() for optimizer, _ in self.parts]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for (optimizer, _), part in zip(self.parts, state["parts"], strict=True):
+            optimizer.load_state_dict(part)
+
+
+def _suits_muon(layer: nn.Module) -> bool:
+    """Dense layers only: the rows of a depthwise kernel are separate filters, not one map."""
+    dense = isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+    return dense and isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad
+
+
+def _as_matrix(weight: Tensor) -> Tensor:
+    """A view of a linear layer's weight, or of a channels-last kernel."""
+    return weight.movedim(1, -1).view(len(weight), -1)
