@@ -1,7 +1,7 @@
 """From a camera's linear RGB to a picture for viewing."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -9,21 +9,32 @@ import numpy as np
 SRGB_TO_XYZ = np.array(
     [[0.4124564, 0.3575761, 0.1804375], [0.2126729, 0.7151522, 0.0721750], [0.0193339, 0.1191920, 0.9503041]]
 )
+# LibRaw's automatic brightness puts this percentile at white. The cap keeps a night scene dark.
+WHITE_PERCENTILE, MOST_BRIGHTNESS = 99, 16.0
+SHOULDER = 0.8  # linear light from which highlights are compressed instead of cut off
 
 
 @dataclass(frozen=True)
 class CameraColour:
-    white_balance: np.ndarray  # (3,) gains for R, G and B
+    white_balance: np.ndarray  # (3,) gains for R, G and B, the least of them 1
     to_srgb: np.ndarray  # (3, 3) from balanced camera RGB to linear sRGB; each row sums to 1
     brightness: float = 1.0  # a gain in linear light
-    smoothstep: bool = False  # the contrast curve that simulated bursts had taken out
+    smoothstep: bool = False  # finish with the curve that simulated bursts had taken out
     daylight_balance: np.ndarray | None = None  # (3,) the gains under D65, from which a DNG editor finds kelvins
+    saturation: float = 1.0  # where the sensor really clips, which can be short of its declared white
 
 
 def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:
     """`CameraColour.to_srgb` from a matrix such as a DNG's ColorMatrix."""
     from_srgb = xyz_to_camera @ SRGB_TO_XYZ
     return np.linalg.inv(from_srgb / from_srgb.sum(axis=1, keepdims=True))
+
+
+def automatic_brightness(cells: np.ndarray, colour: CameraColour) -> float:
+    """The gain at which one pixel in a hundred of (h, w, 4) linear cells reaches white in some channel."""
+    camera = cv2.transform(cells, np.array([[1, 0, 0, 0], [0, 0.5, 0.5, 0], [0, 0, 0, 1]]))
+    white = np.percentile(_linear_srgb(camera, colour), WHITE_PERCENTILE, axis=(0, 1)).max()
+    return float(1 / np.clip(white, 1 / MOST_BRIGHTNESS, colour.saturation))
 
 
 def finish(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
@@ -33,23 +44,33 @@ def finish(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
 
 def develop(linear: np.ndarray, colour: CameraColour, dtype: type[np.unsignedinteger]) -> np.ndarray:
     """(H, W, 3) float32 linear camera RGB as (H, W, 3) sRGB of 8 or 16 bits."""
-    balanced = cv2.transform(linear, np.diag(colour.white_balance * colour.brightness))
+    white = max(colour.saturation, 1 / colour.brightness)
+    table = _tone_table(dtype, white * colour.brightness, colour.smoothstep)
+    return table.take(to_uint16(_linear_srgb(linear, colour), white), mode="clip")
+
+
+def to_uint16(values: np.ndarray, white: float = 1.0) -> np.ndarray:
+    """[0, white] as [0, 65535], rounded and clipped."""
+    return cv2.addWeighted(values, 65535 / white, values, 0, 0, dtype=cv2.CV_16U)
+
+
+def _linear_srgb(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
+    balanced = cv2.transform(linear, np.diag(colour.white_balance))
     # Every channel stops where the first one clips, so a blown highlight is white and not pink.
-    np.minimum(balanced, np.float32(max(colour.white_balance.min() * colour.brightness, 1)), out=balanced)
-    return _tone_table(dtype, colour.smoothstep).take(to_uint16(cv2.transform(balanced, colour.to_srgb)))
+    cv2.threshold(balanced, colour.saturation, 0, cv2.THRESH_TRUNC, balanced)
+    return cv2.transform(balanced, colour.to_srgb)
 
 
-def to_uint16(values: np.ndarray) -> np.ndarray:
-    """[0, 1] as [0, 65535], rounded and clipped."""
-    return cv2.addWeighted(values, 65535, values, 0, 0, dtype=cv2.CV_16U)
-
-
-@cache
-def _tone_table(dtype: type[np.unsignedinteger], smoothstep: bool) -> np.ndarray:
-    light = np.linspace(0, 1, 65536)
+@lru_cache(maxsize=4)
+def _tone_table(dtype: type[np.unsignedinteger], peak: float, smoothstep: bool) -> np.ndarray:
+    """The display value of 65,536 steps of light from 0 to `peak`, which is at least 1."""
+    light = np.linspace(0, peak, 65536)
     if smoothstep:
-        encoded = light ** (1 / 2.2)
+        encoded = np.minimum(light, 1) ** (1 / 2.2)
         encoded = encoded**2 * (3 - 2 * encoded)
     else:
-        encoded = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+        excess = np.maximum(light - SHOULDER, 0)
+        light = np.minimum(light, SHOULDER) + excess / (1 + excess * (1 / (1 - SHOULDER) - 1 / (peak - SHOULDER)))
+        # BT.709's curve, LibRaw's default. On an sRGB display it deepens the shadows, as a camera's own curve does.
+        encoded = np.where(light < 0.018, 4.5 * light, 1.099 * light**0.45 - 0.099)
     return np.rint(encoded * np.iinfo(dtype).max).astype(dtype)

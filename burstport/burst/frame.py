@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+SAMPLED_CELLS = 100_000
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -24,6 +26,11 @@ class Frame:
     def shape(self) -> tuple[int, int]:
         return self.cells.shape[0], self.cells.shape[1]
 
+    def sample(self) -> np.ndarray:
+        """(h, w, 4) linear light on a regular grid of cells, enough for a percentile."""
+        stride = max(1, int(np.sqrt(np.prod(self.shape) / SAMPLED_CELLS)))
+        return self.linear(self.cells[::stride, ::stride])
+
     def linear(self, cells: np.ndarray, gain: float = 1.0) -> np.ndarray:
         """Some of this frame's cells, (h, w, 4), as float32 linear light times `gain`."""
         slope = gain / np.subtract(self.white, self.black)
@@ -32,12 +39,16 @@ class Frame:
 
 def pack(mosaic: np.ndarray) -> np.ndarray:
     """A (2H, 2W) mosaic as (H, W, 4) cells."""
-    return np.concatenate([rows.reshape(len(rows), -1, 2) for rows in (mosaic[0::2], mosaic[1::2])], axis=2)
+    pairs = _in_pairs(mosaic)
+    return np.stack([pairs[0::2], pairs[1::2]], axis=2).view(mosaic.dtype)
 
 
 def unpack(cells: np.ndarray) -> np.ndarray:
     """(H, W, 4) cells as a (2H, 2W) mosaic."""
     height, width = cells.shape[:2]
-    # Moving each row's two samples as one item is several times quicker than moving them one by one.
-    pairs = np.ascontiguousarray(cells).view(f"u{2 * cells.itemsize}")
-    return np.ascontiguousarray(pairs.transpose(0, 2, 1)).view(cells.dtype).reshape(2 * height, 2 * width)
+    return np.ascontiguousarray(_in_pairs(cells).transpose(0, 2, 1)).view(cells.dtype).reshape(2 * height, 2 * width)
+
+
+def _in_pairs(samples: np.ndarray) -> np.ndarray:
+    """Each two neighbours as one item, which moves several times quicker than they would one by one."""
+    return np.ascontiguousarray(samples).view(f"u{2 * samples.itemsize}")

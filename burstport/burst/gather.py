@@ -12,7 +12,6 @@ from burstport.burst.statistics import burst_statistics
 from burstport.description import Description
 
 GAIN_TARGET, GAIN_PERCENTILE, MOST_GAIN = 0.8, 99, 64.0
-GAIN_SAMPLES = 250_000  # cells, on a regular grid
 CLIPPED = 0.98  # of the sensor's white
 
 
@@ -39,8 +38,7 @@ class RegisteredBurst:
 
 def exposure_gain(base: Frame) -> float:
     """The factor that puts a dark scene in the range where the networks were trained and quantized."""
-    stride = max(1, int(np.sqrt(np.prod(base.shape) / GAIN_SAMPLES)))
-    bright = float(np.percentile(base.linear(base.cells[::stride, ::stride]), GAIN_PERCENTILE))
+    bright = float(np.percentile(base.sample(), GAIN_PERCENTILE))
     return float(np.clip(GAIN_TARGET / max(bright, 1e-6), 1, MOST_GAIN))
 
 

@@ -105,7 +105,8 @@ def _unprocess(picture: np.ndarray, rng: np.random.Generator, stops_under: float
     # Near white the gains fade to 1, so that the sensor has highlights that clip.
     near_white = np.maximum(cv2.transform(camera, np.full((1, 3), 1 / 3))[..., None] - 0.9, 0) ** 2 * 100
     camera = np.clip(camera * (gains + near_white * np.maximum(1 - gains, 0)), 0, 1) * 2.0**-stops_under
-    return camera, CameraColour(balance, to_srgb, 2.0**stops_under / exposure, smoothstep=True)
+    brightness = 2.0**stops_under / exposure
+    return camera, CameraColour(balance, to_srgb, brightness, smoothstep=True, saturation=1 / brightness)
 
 
 def _expose(scene: np.ndarray, to_frame: np.ndarray, scale: int, margin: int, shape: tuple[int, int]) -> np.ndarray:

@@ -13,6 +13,7 @@ _CAPTURE_TAGS = (
     Base.ExposureTime, Base.FNumber, Base.ISOSpeedRatings, Base.FocalLength, Base.FocalLengthIn35mmFilm,
     Base.LensMake, Base.LensModel,
 )  # fmt: skip
+SOFTWARE = "Burstport"
 DAMAGED_EXIF = (OSError, SyntaxError, ValueError, TypeError, AttributeError, OverflowError, struct.error)
 
 
@@ -26,7 +27,7 @@ def exif_to_keep(block: bytes, *, location: bool) -> Image.Exif:
             kept.tobytes()  # a value of the wrong type only shows when it is written
     except DAMAGED_EXIF:
         kept = Image.Exif()
-    kept.update({Base.Orientation: 1, Base.Software: "Burstport"})
+    kept.update({Base.Orientation: 1, Base.Software: SOFTWARE})
     return kept
 
 

@@ -1,5 +1,6 @@
 """A finished picture, and the files that it can be saved as."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,7 +79,10 @@ def _write_heic(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes
     import pillow_heif
 
     height, width = pixels.shape[:2]
+    # A grid, as phones write and decode in hardware; readers take at most 1,000 tiles.
+    tile = 512 * math.ceil(max(height, width) / (512 * 30))
     pillow_heif.encode(
         "RGB", (width, height), np.ascontiguousarray(pixels).reshape(-1).data, path,
-        quality=_HEIC_QUALITY, icc_profile=profile, exif=exif.tobytes(), enc_params={"preset": "superfast"},
+        quality=_HEIC_QUALITY, icc_profile=profile, exif=exif.tobytes(), tile_size=tile,
+        enc_params={"preset": "superfast"},
     )  # fmt: skip

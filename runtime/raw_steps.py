@@ -1,0 +1,106 @@
+"""The host's steps around a RAW network, each with its parameters and one small worked example."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from burstport.burst import colour, gather, motion_fit, selection
+from burstport.burst.frame import SAMPLED_CELLS, Frame, pack, unpack
+from burstport.burst.simulate import simulate_burst
+from burstport.description import Description
+from burstport.scenes import Scene
+
+from .tiling import plan_tiles
+
+Step = tuple[dict, dict[str, np.ndarray]]
+_CELLS, _FRAMES = 32, 3
+_BLACK, _WHITE = (510.0, 512.0, 513.0, 515.0), 16383.0
+
+
+def host_steps(description: Description) -> dict[str, Step]:
+    """In the order that they run. Arrays named in_* go into a step, and those named out_* come out of it."""
+    simulated = simulate_burst(Scene(seed=1).draw(4 * _CELLS, 4 * _CELLS), frames=_FRAMES, stops_under=1, shift=4)
+    levels = np.rint(np.moveaxis(simulated.frames, 1, -1) * np.subtract(_WHITE, _BLACK) + _BLACK).astype(np.uint16)
+    mosaics = np.stack([unpack(cells) for cells in levels])
+    frames = [Frame(pack(mosaic), _BLACK, (_WHITE,) * 4) for mosaic in mosaics]
+    planes = np.stack([np.moveaxis(frame.linear(frame.cells), -1, 0) for frame in frames])
+    burst = selection.register_burst(frames, _FRAMES)
+    everywhere, corner = np.arange(_CELLS), np.arange(_CELLS // 2)
+    flows = np.stack([view.flow.at(everywhere, everywhere) for view in burst.views])
+    noise, gain = np.array([burst.noise.shot, burst.noise.read]), np.array(burst.gain)
+    arguments = gather.network_inputs(burst, description, corner, corner)
+    picture = np.array([3 * description.tile + 1, description.tile // 2])
+    spans = [(tile.rows, tile.columns) for tile in plan_tiles(*picture, description)]
+
+    return {
+        "unpack": (
+            {"planes": ["R", "G of the red row", "G of the blue row", "B"]},
+            {"in_mosaics": mosaics, "in_black": np.array(_BLACK), "in_white": np.array(_WHITE), "out_planes": planes},
+        ),
+        "measure": (
+            {
+                "gain_target": gather.GAIN_TARGET,
+                "gain_percentile": gather.GAIN_PERCENTILE,
+                "most_gain": gather.MOST_GAIN,
+                "sampled_cells": SAMPLED_CELLS,
+            },
+            {"in_base": planes[0], "out_gain": gain, "out_noise": noise},
+        ),
+        "register": (
+            {
+                "quadratic_evidence": motion_fit.QUADRATIC_EVIDENCE,
+                "local_evidence": motion_fit.LOCAL_EVIDENCE,
+                "least_likeness": selection.LEAST_LIKENESS,
+                "least_sharpness": selection.LEAST_SHARPNESS,
+                "most_stops_darker": selection.MOST_STOPS_DARKER,
+            },
+            {"in_planes": planes, "out_flows": flows, "true_flows": simulated.flows},
+        ),
+        "tile": (
+            {"tile": description.tile, "halo": description.halo, "multiple": description.multiple},
+            {
+                "in_size": picture,
+                "out_starts": np.array([[span.start for span in pair] for pair in spans]),
+                "out_kept": np.array([[(span.keep.start, span.keep.stop) for span in pair] for pair in spans]),
+            },
+        ),
+        "gather": (
+            {"frames": description.frames, "registered": description.registered, "clipped": gather.CLIPPED},
+            {
+                "in_planes": planes,
+                "in_flows": flows,
+                "in_brightness": np.array([view.brightness for view in burst.views]),
+                "in_gain": gain,
+                "in_noise": noise,
+                "in_rows": corner,
+                "in_columns": corner,
+                **dict(zip(("out_frames", "out_motion", "out_statistics"), arguments, strict=False)),
+            },
+        ),
+        "finish": _finish(frames[0], simulated.colour, burst.gain),
+    }
+
+
+def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
+    camera = colour.CameraColour(simulated.white_balance, simulated.to_srgb)
+    camera = replace(camera, brightness=colour.automatic_brightness(base.sample(), camera))
+    # Cubed, to favour shadows; and past both ends of the range, as a network's output can be.
+    output = (np.random.default_rng(0).uniform(-0.2, 1.05, (3, 16, 16)) ** 3 * gain).astype(np.float32)
+    linear = output / np.float32(gain)
+    parameters = {
+        "white_percentile": colour.WHITE_PERCENTILE,
+        "most_brightness": colour.MOST_BRIGHTNESS,
+        "shoulder": colour.SHOULDER,
+        "curve": "BT.709",
+    }
+    return parameters, {
+        "in_output": output,
+        "in_gain": np.array(gain),
+        "in_base": np.moveaxis(base.sample(), -1, 0),
+        "in_white_balance": camera.white_balance,
+        "in_to_srgb": camera.to_srgb,
+        "in_saturation": np.array(camera.saturation),
+        "out_brightness": np.array(camera.brightness),
+        "out_linear": colour.to_uint16(np.ascontiguousarray(np.moveaxis(linear, 0, -1))),
+        "out_srgb": colour.finish(linear, camera),
+    }

@@ -1,0 +1,130 @@
+"""Tiles, the network's arguments, and the host steps that bundles carry."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from raw_helpers import AveragingEngine, make_burst, psnr, write_burst
+
+from burstport.burst.baselines import bicubic
+from burstport.burst.frame import Frame
+from burstport.burst.gather import network_inputs
+from burstport.burst.selection import register_burst
+from burstport.errors import BurstportError
+from burstport.runtime.host_steps import record_inputs, write_host_steps
+from burstport.runtime.raw_pipeline import merge_burst
+from burstport.runtime.tiling import plan_tiles
+
+DESCRIPTION = AveragingEngine().description
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from([1, 4, 16]), st.integers(0, 15))
+def test_tiles_cover_the_picture_once_and_keep_their_halo(height, width, multiple, halo):
+    picture = np.arange(height * width).reshape(height, width)
+    rebuilt, count = np.zeros_like(picture), np.zeros_like(picture)
+    for tile in plan_tiles(height, width, replace(DESCRIPTION, multiple=multiple, halo=halo)):
+        tile.paste(tile.cut(picture), rebuilt)
+        count[tile.rows.in_picture(), tile.columns.in_picture()] += 1
+        for span in (tile.rows, tile.columns):
+            assert span.start % multiple == 0
+            assert span.start == 0 or span.keep.start - span.start >= halo
+            assert span.start + span.size >= min(span.keep.stop + halo, span.length)
+    assert (count == 1).all()
+    assert np.array_equal(rebuilt, picture)
+
+
+def test_a_tile_that_is_all_halo_is_refused():
+    with pytest.raises(BurstportError, match="at least 52"):
+        plan_tiles(200, 200, replace(DESCRIPTION, halo=24))
+
+
+def test_overlapping_tiles_get_the_same_arguments_to_the_bit():
+    burst = register_burst(map(Frame.from_planes, make_burst().frames), 4)
+    whole = network_inputs(burst, DESCRIPTION, np.arange(64), np.arange(80))
+    part = network_inputs(burst, DESCRIPTION, np.arange(13, 50), np.arange(29, 80))
+    assert np.array_equal(whole[0][..., 13:50, 29:], part[0])
+    assert np.array_equal(whole[1][..., 13:50, 29:], part[1])
+    assert np.array_equal(whole[2], part[2])
+
+
+def test_a_network_without_registration_gets_shifted_frames_in_a_cycle():
+    simulated = make_burst(frames=2, degrees=0, shot=1e-5)
+    burst, middle = simulated.registered(), np.arange(16, 48)
+    (frames,) = network_inputs(burst, replace(DESCRIPTION, registered=False), middle, middle)
+    x, y = np.rint(simulated.flows[1, :, 0, 0]).astype(int)
+    assert np.allclose(frames[0, 1], burst.gain * simulated.frames[1, :, 16 + y : 48 + y, 16 + x : 48 + x])
+    assert np.array_equal(frames[0, :2], frames[0, 2:])
+
+
+def test_a_dark_burst_comes_back_at_its_own_exposure_with_less_noise():
+    simulated = make_burst(frames=4, stops_under=4)
+    merged = merge_burst(AveragingEngine(), simulated.frames)
+    assert merged.mean() == pytest.approx(simulated.truth.mean(), rel=0.01)
+    assert psnr(merged, simulated.truth) > psnr(bicubic(simulated.frames, 2), simulated.truth) + 3
+
+
+def test_what_a_brighter_frame_clips_is_not_merged():
+    frames = make_burst(frames=2, shift=0, degrees=0, shot=1e-5).frames
+    frames[1] = np.minimum(frames[1] * 4, 1)
+    assert (frames[1] == 1).mean() > 0.05
+    assert psnr(merge_burst(AveragingEngine(), frames), merge_burst(AveragingEngine(), frames[:1])) > 45
+
+
+@given(st.integers(1, 6), st.integers(1, 60), st.integers(1, 60), st.sampled_from([0.0, 1e-3, 1.0]))
+def test_any_count_and_size_of_frames_merges(count, height, width, level):
+    frames = np.random.default_rng(0).uniform(0, level, (count, 4, height, width))
+    merged = merge_burst(AveragingEngine(), frames)
+    assert merged.shape == (3, 4 * height, 4 * width)
+    assert merged.mean() == pytest.approx(level / 2, abs=level / 3 + 1e-6)
+
+
+def test_a_network_that_gives_nan_makes_no_photo():
+    engine = AveragingEngine()
+    engine.forward = lambda *_: [np.full((1, 3, 192, 192), np.nan, np.float32)]
+    with pytest.raises(BurstportError, match="NaN"):
+        merge_burst(engine, make_burst(32, 32).frames)
+
+
+def test_recorded_inputs_are_what_a_run_feeds(tmp_path):
+    write_burst(tmp_path, make_burst())
+    engine = AveragingEngine()
+    recorded = record_inputs(engine, [tmp_path], most=3)["forward"]
+    assert len({arguments[0].tobytes() for arguments in recorded}) == 3
+    assert engine.forward(*recorded[0])[0].shape == (1, 3, 192, 192)
+
+
+@pytest.fixture(scope="module")
+def golden(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    steps = json.loads(json.dumps(write_host_steps(DESCRIPTION, folder)))["steps"]
+    return {step["name"]: {**step["parameters"], **np.load(folder / step["vectors"])} for step in steps}
+
+
+def test_the_documented_gather_gives_the_golden_vectors(golden):
+    step = golden["gather"]
+    planes, side = step["in_planes"] * step["in_gain"], step["in_planes"].shape[-1]
+    for index, row, column in np.ndindex(step["frames"], len(step["in_rows"]), len(step["in_columns"])):
+        cell, motion = planes[0, :, row, column], (0, 0, 0)
+        if index < len(planes):
+            flow = step["in_flows"][index, :, row, column]
+            x, y = (column, row) + np.rint(flow).astype(int)
+            if 0 <= x < side and 0 <= y < side:
+                cell, motion = planes[index, :, y, x] * step["in_brightness"][index], (*(flow - np.rint(flow)), 1)
+        assert np.allclose(step["out_frames"][0, index, :, row, column], cell, atol=1e-6)
+        assert np.allclose(step["out_motion"][0, index, :, row, column], motion)
+
+
+def test_the_documented_finish_gives_the_golden_vectors(golden):
+    step = golden["finish"]
+    camera = np.moveaxis(step["in_output"], 0, -1) / step["in_gain"]
+    assert np.abs(np.clip(camera, 0, 1) * 65535 - step["out_linear"]).max() <= 0.51
+    balanced = np.minimum(camera * step["in_white_balance"], step["in_saturation"])
+    peak, knee = step["in_saturation"] * step["out_brightness"], step["shoulder"]
+    light = np.clip(balanced @ step["in_to_srgb"].T * step["out_brightness"], 0, peak)
+    over = np.maximum(light - knee, 0)
+    light = np.minimum(light, knee) + over / (1 + over * (1 / (1 - knee) - 1 / (peak - knee)))
+    encoded = np.where(light < 0.018, 4.5 * light, 1.099 * light**0.45 - 0.099)
+    assert np.abs(255 * encoded - step["out_srgb"]).max() < 0.6
