@@ -44,7 +44,7 @@ class RegisteredBursts:
     def batch(self, size: int, rng: np.random.Generator, step: int) -> Batch:
         drawn = draw_conditions(rng, size, self.frames, varied=self.varied)
         crops, levels = self.pool.crops(size, rng, step)
-        pictures = drawn.cameras.see(crops).mul_(on_device(drawn.exposure / np.maximum(levels, 0.2), self.device, 3))
+        pictures = drawn.cameras.see(crops, drawn.exposure / np.maximum(levels, 0.2))
         positions, remainder, real = self._register(drawn, rng)
 
         seen = self._through_lens(pictures, drawn, rng)
@@ -73,7 +73,9 @@ class RegisteredBursts:
         frames[drawn.repeated] = frames[drawn.repeated, :1]
         motion[drawn.repeated] = motion[drawn.repeated, :1]
         statistics = burst_statistics(drawn.shot * drawn.misjudged, drawn.read * drawn.misjudged, drawn.used)
-        return Batch((frames, motion, on_device(statistics, self.device)), target.clamp(max=white))
+        for picture, level in zip(target, drawn.white, strict=True):
+            picture.clamp_(max=level)
+        return Batch((frames, motion, on_device(statistics, self.device)), target)
 
     def _register(self, drawn: Conditions, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Where on the base frame each sample lies (B, 4, F, H, W), the motion's remainder and weight (B, F, H, W)."""
@@ -100,8 +102,8 @@ class RegisteredBursts:
     def _through_lens(self, pictures: Tensor, drawn: Conditions, rng: np.random.Generator) -> Tensor:
         seen = pixel_aperture(pictures)
         if count := len(drawn.soft_lens):
-            sigma = rng.uniform(0.1, 0.45, (count, 1)) * rng.uniform(0.85, 1.15, (count, 2))  # sensor pixels
-            seen[drawn.soft_lens] = blur(seen[drawn.soft_lens], sigma * self.cell / 2)
+            sigma = rng.uniform(0.1, 0.36, (count, 1)) * rng.uniform(0.9, 1.1, (count, 2))  # sensor pixels
+            seen[drawn.soft_lens] = blur(seen[drawn.soft_lens], sigma * self.cell / 2, self.cell // 4)
         return seen
 
     def _shake(

@@ -40,21 +40,21 @@ def add_noise(frames: Tensor, shot: np.ndarray, read: np.ndarray, generator: tor
     return frames.addcmul_(deviation, torch.randn(frames.shape, generator=generator, device=frames.device))
 
 
-def blur(pictures: Tensor, sigma: np.ndarray) -> Tensor:
-    """Blur each of (B, 3, H, W) by its own Gaussian. `sigma` is (B, 2): down and across, in pixels."""
-    count, _, side, _ = pictures.shape
-    axis = torch.arange(side, device=pictures.device)
-    spread = (axis - axis[:, None]) / on_device(sigma, pictures.device, 2)
-    # A banded matrix per axis: on square patches a product is quicker than a depthwise convolution.
-    kernels = torch.exp(-0.5 * spread.square().clamp_(max=40))
-    kernels /= kernels.sum(-1, keepdim=True)
-    return kernels[:, :1] @ (pictures.reshape(count, -1, side) @ kernels[:, 1].mT).view_as(pictures)
+def blur(pictures: Tensor, sigma: np.ndarray, reach: int) -> Tensor:
+    """Blur each of (B, 3, H, W) in place, by three taps `reach` pixels apart.
+
+    `sigma` is (B, 2): the deviation down and across, in pixels, at most 0.8·`reach`.
+    """
+    for axis, share in zip((2, 3), on_device((sigma.T / reach) ** 2, pictures.device, 3), strict=True):
+        before, middle, after = (pictures.narrow(axis, n * reach, pictures.shape[axis] - 2 * reach) for n in range(3))
+        middle.lerp_(before.lerp(after, 0.5), share)
+    return pictures
 
 
 def pixel_aperture(pictures: Tensor) -> Tensor:
     """Means of 2×2, one smaller on each side: what a bilinear reduction by an even factor sees."""
-    rows = pictures[..., 1:, :] + pictures[..., :-1, :]
-    return (rows[..., 1:] + rows[..., :-1]).mul_(0.25)
+    rows = pictures[..., 1:, :].lerp(pictures[..., :-1, :], 0.5)
+    return rows[..., 1:].lerp(rows[..., :-1], 0.5)
 
 
 def sample_mosaic(pictures: Tensor, positions: Tensor, cells_across: float) -> Tensor:

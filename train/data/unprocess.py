@@ -27,13 +27,17 @@ class Cameras:
         matrices = np.linalg.inv([camera_to_srgb(mix) for mix in mixes])
         return cls(matrices, rng.normal(0.8, 0.1, (count, 1)) / balance, rng.random(count) >= 0.3 * varied)
 
-    def see(self, pictures: Tensor) -> Tensor:
-        """Linear sRGB (B, 3, H, W) as camera RGB in [0, 1]."""
-        rows = [self.matrices * self.gains[..., None], self.matrices.mean(1, keepdims=True) * self.fades[:, None, None]]
-        mixed = on_device(np.concatenate(rows, axis=1), pictures.device) @ pictures.flatten(2)
-        colours, near_white = mixed[:, :3], mixed[:, 3:].sub_(0.9).relu_().square_()
-        lift = on_device(100 * np.maximum(1 / self.gains - 1, 0), pictures.device, 1)
-        return torch.addcmul(colours, colours * lift, near_white).clamp_(0, 1).view_as(pictures)
+    def see(self, pictures: Tensor, white: np.ndarray) -> Tensor:
+        """Turn linear sRGB (B, 3, H, W) into camera RGB from 0 to `white` (B,), in place."""
+        to_camera = self.matrices * (self.gains * white[:, None])[..., None]
+        to_grey = self.matrices.mean(axis=1, keepdims=True) * self.fades[:, None, None]
+        matrices = on_device(np.concatenate([to_camera, to_grey], axis=1), pictures.device)
+        lifts = on_device(100 * np.maximum(1 / self.gains - 1, 0), pictures.device, 1)
+        # One picture at a time stays in a CPU's cache.
+        for picture, matrix, lift, level in zip(pictures.flatten(2), matrices, lifts, white, strict=True):
+            colours, grey = (matrix @ picture).split(3)
+            torch.mul(grey.sub_(0.9).relu_().square_(), lift, out=picture).add_(1).mul_(colours).clamp_(0, level)
+        return pictures
 
 
 def random_shot_noise(rng: np.random.Generator, count: int) -> np.ndarray:
