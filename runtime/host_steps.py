@@ -44,7 +44,7 @@ def record_inputs(engine: Engine, inputs: Sequence[Path], most: int) -> dict[str
     frames = raw_frames(files)
     if frames:
         description = raw_description(engine)
-        _, burst = RawBurst.open(frames).register(description.frames)
+        *_, burst = RawBurst.open(frames).register(description.frames)
         tiles = spread(plan_tiles(*burst.shape, description), most)
         return {"forward": [network_inputs(burst, description, t.rows.positions, t.columns.positions) for t in tiles]}
     if engine.description.capture == "raw-burst":

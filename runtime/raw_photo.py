@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from burstport.burst.colour import develop, to_uint16
+from burstport.burst.colour import CameraColour, develop, to_uint16
 from burstport.burst.frame import Frame
 from burstport.burst.gather import RegisteredBurst
 from burstport.burst.selection import register_burst
@@ -15,7 +15,7 @@ from burstport.errors import BurstportError
 from burstport.media.framing import Crop
 from burstport.media.limits import check_output_size
 from burstport.media.photo import Photo
-from burstport.media.raw import RawFile, RawHeader, read_header, read_raw
+from burstport.media.raw import RawFile, RawHeader, read_base, read_header, read_raw
 from burstport.media.raw_exif import read_raw_exif
 
 from .engine import Engine
@@ -47,9 +47,9 @@ class RawBurst:
         rows, columns = self.header.orientation.on_sensor(crop, *self.header.size)
         return self.header.orientation.upright_size(scale * len(rows), scale * len(columns))
 
-    def register(self, most: int, progress: Progress | None = None) -> tuple[RawFile, RegisteredBurst]:
+    def register(self, most: int, progress: Progress | None = None) -> tuple[RawFile, CameraColour, RegisteredBurst]:
         """Decode the base frame, then decode and register the others one at a time."""
-        base = read_raw(self.paths[0])
+        base, colour = read_base(self.paths[0])
 
         def frames() -> Iterator[Frame]:
             for index, path in enumerate(tracked(self.paths, "Registering", progress)):
@@ -60,7 +60,7 @@ class RawBurst:
                     )
                 yield raw.frame
 
-        return base, register_burst(frames(), most)
+        return base, colour, register_burst(frames(), most)
 
 
 def merge_raw_burst(
@@ -77,8 +77,7 @@ def merge_raw_burst(
     scale, orientation = description.scale, files.header.orientation
     size = files.output_size(scale, crop)
     check_output_size(*size)
-    base, burst = files.register(description.frames, progress)
-    colour = base.rendering()
+    base, colour, burst = files.register(description.frames, progress)
 
     # What is wanted of the RGGB mosaic, in sensor pixels, and the cells that cover it.
     rows, columns = (

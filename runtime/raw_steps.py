@@ -1,6 +1,5 @@
 """The host's steps around a RAW network, each with its parameters and one small worked example."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -82,8 +81,7 @@ def host_steps(description: Description) -> dict[str, Step]:
 
 
 def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
-    camera = colour.CameraColour(simulated.white_balance, simulated.to_srgb)
-    camera = replace(camera, brightness=colour.automatic_brightness(base.sample(), camera))
+    camera = colour.exposed(colour.CameraColour(simulated.white_balance, simulated.to_srgb), base.sample())
     # Cubed, to favour shadows; and past both ends of the range, as a network's output can be.
     output = (np.random.default_rng(0).uniform(-0.2, 1.05, (3, 16, 16)) ** 3 * gain).astype(np.float32)
     linear = output / np.float32(gain)
@@ -101,6 +99,7 @@ def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
         "in_to_srgb": camera.to_srgb,
         "in_saturation": np.array(camera.saturation),
         "out_brightness": np.array(camera.brightness),
+        "out_peak": np.array(camera.peak),
         "out_linear": colour.to_uint16(np.ascontiguousarray(np.moveaxis(linear, 0, -1))),
         "out_srgb": colour.finish(linear, camera),
     }

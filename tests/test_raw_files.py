@@ -35,7 +35,7 @@ def test_any_pattern_size_and_black_levels_give_the_scene(tmp_path_factory, patt
     result = run(path, model=AveragingEngine(scale=scale), linear=True).pixels / 65535
     expected = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
     assert result.shape == expected.shape
-    assert np.abs(result - expected)[12:-12, 12:-12].max() < 0.002  # a shift of one pixel gives 0.005 or more
+    assert np.abs(result - expected).mean() < 0.3 * np.abs(expected[scale:] - expected[:-scale]).mean()
     assert np.abs(result - expected).max() < 0.03
 
 

@@ -67,10 +67,10 @@ def test_a_dark_burst_comes_back_at_its_own_exposure_with_less_noise():
 
 
 def test_what_a_brighter_frame_clips_is_not_merged():
-    frames = make_burst(frames=2, shift=0, degrees=0, shot=1e-5).frames
+    frames = make_burst(frames=2, shift=0, degrees=0, shot=1e-5).frames / 2
     frames[1] = np.minimum(frames[1] * 4, 1)
-    assert (frames[1] == 1).mean() > 0.05
-    assert psnr(merge_burst(AveragingEngine(), frames), merge_burst(AveragingEngine(), frames[:1])) > 45
+    assert (frames[1] == 1).mean() > 0.02
+    assert 45 < psnr(merge_burst(AveragingEngine(), frames), merge_burst(AveragingEngine(), frames[:1])) < 90
 
 
 @given(st.integers(1, 6), st.integers(1, 60), st.integers(1, 60), st.sampled_from([0.0, 1e-3, 1.0]))
@@ -110,7 +110,7 @@ def test_the_documented_gather_gives_the_golden_vectors(golden):
         cell, motion = planes[0, :, row, column], (0, 0, 0)
         if index < len(planes):
             flow = step["in_flows"][index, :, row, column]
-            x, y = (column, row) + np.rint(flow).astype(int)
+            x, y = np.rint(flow).astype(int) + np.array([column, row])
             if 0 <= x < side and 0 <= y < side:
                 cell, motion = planes[index, :, y, x] * step["in_brightness"][index], (*(flow - np.rint(flow)), 1)
         assert np.allclose(step["out_frames"][0, index, :, row, column], cell, atol=1e-6)
@@ -122,7 +122,7 @@ def test_the_documented_finish_gives_the_golden_vectors(golden):
     camera = np.moveaxis(step["in_output"], 0, -1) / step["in_gain"]
     assert np.abs(np.clip(camera, 0, 1) * 65535 - step["out_linear"]).max() <= 0.51
     balanced = np.minimum(camera * step["in_white_balance"], step["in_saturation"])
-    peak, knee = step["in_saturation"] * step["out_brightness"], step["shoulder"]
+    peak, knee = step["out_peak"], step["shoulder"]
     light = np.clip(balanced @ step["in_to_srgb"].T * step["out_brightness"], 0, peak)
     over = np.maximum(light - knee, 0)
     light = np.minimum(light, knee) + over / (1 + over * (1 / (1 - knee) - 1 / (peak - knee)))

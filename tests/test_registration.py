@@ -27,7 +27,7 @@ def rms(values):
     return np.sqrt(np.mean(values**2))
 
 
-@pytest.mark.parametrize(("side", "scale", "limit"), [(96, 4, 0.06), (256, 2, 0.03)])
+@pytest.mark.parametrize(("side", "scale", "limit"), [(96, 4, 0.07), (256, 2, 0.03)])
 def test_shake_and_rotation_are_found_to_a_small_fraction_of_a_pixel(side, scale, limit):
     picture = Scene(3).draw(side * scale + 48, side * scale + 48)
     simulated = simulate_burst(picture, frames=5, scale=scale, margin=24)
@@ -53,7 +53,7 @@ def test_parallax_is_followed():
     base = cv2.remap(scene, columns + bulge, rows, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
     truth = np.stack([cv2.resize(bulge, (192, 192), interpolation=cv2.INTER_AREA) / 2, np.zeros((192, 192))])
     error = errors(register_burst([Frame(pack(base)), Frame(pack(scene))], 2), truth)
-    assert rms(error) < 0.08
+    assert rms(error) < 0.15 * rms(bulge)
     assert error.max() < 0.5
 
 

@@ -1,6 +1,6 @@
 """From a camera's linear RGB to a picture for viewing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import cv2
@@ -19,6 +19,7 @@ class CameraColour:
     white_balance: np.ndarray  # (3,) gains for R, G and B, the least of them 1
     to_srgb: np.ndarray  # (3, 3) from balanced camera RGB to linear sRGB; each row sums to 1
     brightness: float = 1.0  # a gain in linear light
+    peak: float = 1.0  # the light, after that gain, that becomes white; at least 1
     smoothstep: bool = False  # finish with the curve that simulated bursts had taken out
     daylight_balance: np.ndarray | None = None  # (3,) the gains under D65, from which a DNG editor finds kelvins
     saturation: float = 1.0  # where the sensor really clips, which can be short of its declared white
@@ -30,11 +31,12 @@ def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:
     return np.linalg.inv(from_srgb / from_srgb.sum(axis=1, keepdims=True))
 
 
-def automatic_brightness(cells: np.ndarray, colour: CameraColour) -> float:
-    """The gain at which one pixel in a hundred of (h, w, 4) linear cells reaches white in some channel."""
+def exposed(colour: CameraColour, cells: np.ndarray) -> CameraColour:
+    """With the brightness and peak that suit a sample of the picture, (h, w, 4) linear cells."""
     camera = cv2.transform(cells, np.array([[1, 0, 0, 0], [0, 0.5, 0.5, 0], [0, 0, 0, 1]]))
-    white = np.percentile(_linear_srgb(camera, colour), WHITE_PERCENTILE, axis=(0, 1)).max()
-    return float(1 / np.clip(white, 1 / MOST_BRIGHTNESS, colour.saturation))
+    light = np.minimum(_linear_srgb(camera, colour), colour.saturation)
+    white = max(float(np.percentile(light, WHITE_PERCENTILE, axis=(0, 1)).max()), 1 / MOST_BRIGHTNESS)
+    return replace(colour, brightness=1 / white, peak=max(float(light.max()) / white, 1))
 
 
 def finish(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
@@ -44,9 +46,8 @@ def finish(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
 
 def develop(linear: np.ndarray, colour: CameraColour, dtype: type[np.unsignedinteger]) -> np.ndarray:
     """(H, W, 3) float32 linear camera RGB as (H, W, 3) sRGB of 8 or 16 bits."""
-    white = max(colour.saturation, 1 / colour.brightness)
-    table = _tone_table(dtype, white * colour.brightness, colour.smoothstep)
-    return table.take(to_uint16(_linear_srgb(linear, colour), white), mode="clip")
+    steps = to_uint16(_linear_srgb(linear, colour), colour.peak / colour.brightness)
+    return _tone_table(dtype, colour.peak, colour.smoothstep).take(steps, mode="clip")
 
 
 def to_uint16(values: np.ndarray, white: float = 1.0) -> np.ndarray:
@@ -63,7 +64,7 @@ def _linear_srgb(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def _tone_table(dtype: type[np.unsignedinteger], peak: float, smoothstep: bool) -> np.ndarray:
-    """The display value of 65,536 steps of light from 0 to `peak`, which is at least 1."""
+    """The display value of 65,536 steps of light from 0 to `peak`."""
     light = np.linspace(0, peak, 65536)
     if smoothstep:
         encoded = np.minimum(light, 1) ** (1 / 2.2)

@@ -26,10 +26,21 @@ class Frame:
     def shape(self) -> tuple[int, int]:
         return self.cells.shape[0], self.cells.shape[1]
 
-    def sample(self) -> np.ndarray:
-        """(h, w, 4) linear light on a regular grid of cells, enough for a percentile."""
-        stride = max(1, int(np.sqrt(np.prod(self.shape) / SAMPLED_CELLS)))
-        return self.linear(self.cells[::stride, ::stride])
+    def grid(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of a regular grid of at least `count` cells, or of them all."""
+        stride = max(1, int(np.sqrt(np.prod(self.shape) / count)))
+        return np.arange(0, self.shape[0], stride), np.arange(0, self.shape[1], stride)
+
+    def sample(self, count: int = SAMPLED_CELLS) -> np.ndarray:
+        """(h, w, 4) linear light on that grid."""
+        rows, columns = self.grid(count)
+        return self.linear(self.cells[rows[:, None], columns])
+
+    def fetch(self, x: np.ndarray, y: np.ndarray, gain: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """(h, w, 4) linear light at the whole positions (x, y), and (h, w) which of them lie in the frame."""
+        x, y = x.astype(np.float32, copy=False), y.astype(np.float32, copy=False)
+        cells = cv2.remap(self.cells, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        return self.linear(cells, gain), (x >= 0) & (x < self.shape[1]) & (y >= 0) & (y < self.shape[0])
 
     def linear(self, cells: np.ndarray, gain: float = 1.0) -> np.ndarray:
         """Some of this frame's cells, (h, w, 4), as float32 linear light times `gain`."""

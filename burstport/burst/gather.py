@@ -75,10 +75,8 @@ def _one_shift(flow: Flow, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 def _gather(view: View, gain: float, x: np.ndarray, y: np.ndarray, planes: np.ndarray) -> np.ndarray:
     """Fill `planes` (4, h, w) with the view's cells at whole positions (x, y), and return which are real samples."""
-    height, width = view.frame.shape
-    cells = cv2.remap(view.frame.cells, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    cv2.split(view.frame.linear(cells, gain * view.brightness), list(planes))
-    usable = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    cells, usable = view.frame.fetch(x, y, gain * view.brightness)
+    cv2.split(cells, list(planes))
     if view.brightness < CLIPPED:  # a brighter frame clips where the base frame still has detail
         usable &= planes.max(axis=0) < CLIPPED * gain * view.brightness
     elif view.brightness > 1:  # a darker one must clip where the base frame does, or highlights would be tinted

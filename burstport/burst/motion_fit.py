@@ -14,6 +14,8 @@ from burstport.burst.pyramid import Comparison, Level
 QUADRATIC_EVIDENCE, LOCAL_EVIDENCE = 30.0, 14.0
 _NEIGHBOURHOOD = 1.2  # blocks, a Gaussian's standard deviation
 _REWEIGHTINGS = 2
+_LEAST_ERROR = 2.0  # in one frame's noise variances
+_VETO = 4.0  # χ² by which a block must prefer the global motion to keep all of it
 
 # The quadratic's 12 terms, [1, x, y, x², xy, y²] for each axis, of a shift along x, along y, and a rotation.
 _RIGID = np.zeros((12, 3))
@@ -35,11 +37,16 @@ def _times(structure: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return structure[:2] * vector[0] + structure[1:] * vector[1]
 
 
-def _weights(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
-    """The inverse of the variance that each block would be left with, so that what moves on its own counts little."""
+def _error(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
+    """The variance that each block would be left with under `motion`."""
     change = motion - seen.flow
     error = seen.error + (change * (2 * seen.pull + _times(level.structure, change))).sum(axis=0)
-    return level.samples * level.trust * seen.inside / np.maximum(error, 2 * level.noise)
+    return np.maximum(error, _LEAST_ERROR * level.noise)
+
+
+def _weights(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
+    """Inverse variances, so that what moves on its own counts little."""
+    return level.samples * level.trust * seen.inside / _error(level, seen, motion)
 
 
 def _fit_global(level: Level, seen: Comparison, weights: np.ndarray) -> np.ndarray:
@@ -70,7 +77,10 @@ def _fit_local(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray
     prior = 1 / level.pitch**2
     xx, yy = xx + prior, yy + prior
     departure = _times(np.stack([yy, -xy, xx]), target) / (xx * yy - xy**2)
-    return departure * _significance((departure * target).sum(axis=0), LOCAL_EVIDENCE)
+    departure *= _significance((departure * target).sum(axis=0), LOCAL_EVIDENCE)
+    # Without a veto, a moving thing would drag the still background beside it along.
+    harm = level.samples * np.log(_error(level, seen, motion + departure) / _error(level, seen, motion))
+    return departure * np.clip(1 - harm / _VETO, 0, 1)
 
 
 def _significance(evidence: np.ndarray, needed: float) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from burstport.burst.exposure import ExposureMatcher
 from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.motion_fit import fit_motion
@@ -13,7 +14,7 @@ from burstport.burst.pyramid import Comparison, Level, grey_pyramid
 
 SMALLEST_SIDE = 8  # cells; less leaves too few blocks to fit motion to
 _PEAK_EVIDENCE = 4.5  # standard deviations of chance correlation
-_SAME_BRIGHTNESS = 0.01
+_OTHER_EXPOSURE = 1.1
 
 
 @dataclass(frozen=True)
@@ -28,31 +29,39 @@ class Registrar:
     """Registers frames to one base frame: a search for the shift, then Lucas-Kanade steps from coarse to fine."""
 
     def __init__(self, base: Frame, noise: Noise) -> None:
-        self.levels = [Level(grey, pitch, noise) for pitch, grey in reversed(grey_pyramid(base).items())]
+        self.base, self.noise, self.exposure = base, noise, ExposureMatcher(base)
+        self.levels = self._levels(1.0)
 
     def register(self, frame: Frame) -> Registration:
-        greys, coarsest = grey_pyramid(frame), self.levels[0]
-        brightness = _ratio(coarsest.whole.mean(), greys[coarsest.pitch].mean())
-        flow = _search_shift(coarsest, greys[coarsest.pitch] * np.float32(brightness))
-        for level in self.levels:
+        brightness = self.exposure.guess(frame)
+        # The darker of the two is clipped where the brighter one is, so that they show the same things.
+        levels = self._levels(brightness) if brightness < 1 / _OTHER_EXPOSURE else self.levels
+        greys, coarsest = grey_pyramid(frame, 1 / brightness if brightness > _OTHER_EXPOSURE else 1), levels[0]
+        flow = _search_shift(coarsest, greys[coarsest.pitch] * brightness)
+        for level in levels:
             for step in range(_steps(level, first=level is coarsest)):
                 seen = level.compare(greys[level.pitch], flow, brightness)
-                brightness = _brightness(level, seen, brightness)
                 flow = fit_motion(level, seen, local=level is not coarsest and (step > 0 or level.grey.size > 20_000))
+                if level is coarsest and step % 3 == 0:
+                    brightness = self.exposure.measure(frame, _in_cells(flow), brightness)
+        brightness = self.exposure.measure(frame, _in_cells(flow), brightness)
         return Registration(
-            flow.rescaled(0.5, -0.25),
-            brightness if abs(brightness - 1) > _SAME_BRIGHTNESS else 1.0,
-            _sharpness(level, seen, brightness),
+            _in_cells(flow),
+            brightness,
+            _sharpness(level, greys[level.pitch], flow, brightness, seen.inside),
             _likeness(coarsest, coarsest.compare(greys[coarsest.pitch], flow, brightness), brightness),
         )
+
+    def _levels(self, ceiling: float) -> list[Level]:
+        return [Level(grey, pitch, self.noise) for pitch, grey in reversed(grey_pyramid(self.base, ceiling).items())]
+
+
+def _in_cells(flow: Flow) -> Flow:
+    return flow.rescaled(0.5, -0.25)
 
 
 def _steps(level: Level, *, first: bool) -> int:
     return 6 if first else 3 if level.grey.size < 100_000 else 2 if level.grey.size < 700_000 else 1
-
-
-def _ratio(base: float, other: float) -> float:
-    return float(base / other) if min(base, other) > 1e-5 else 1.0
 
 
 def _contrast(level: Level, grey: np.ndarray) -> np.ndarray:
@@ -75,26 +84,17 @@ def _search_shift(level: Level, grey: np.ndarray) -> Flow:
     return Flow.constant(float(x - across) * level.pitch, float(y - down) * level.pitch)
 
 
-def _brightness(level: Level, seen: Comparison, previous: float) -> float:
-    """The median ratio of the brighter blocks that neither frame clips."""
-    usable = seen.inside & (np.maximum(level.light, seen.light) < 0.6) & (np.minimum(level.light, seen.light) > 1e-5)
-    if usable.sum() < 4:
-        return previous
-    base, other = level.light[usable], seen.light[usable]
-    both = base + previous * other
-    return float(np.median((base / other)[both >= np.median(both)]))
-
-
-def _sharpness(level: Level, seen: Comparison, brightness: float) -> float:
-    """The median ratio of gradient energy, over the blocks with most of it in either frame."""
-    base, other = (
-        level.means(cv2.magnitude(*(cv2.Sobel(grey, -1, x, 1 - x, ksize=1) for x in (0, 1))))[seen.inside] + 1e-9
-        for grey in (level.grey, seen.warped)
-    )
-    if not len(base):
+def _sharpness(level: Level, grey: np.ndarray, flow: Flow, brightness: float, inside: np.ndarray) -> float:
+    """The median ratio of gradient energy over the blocks with most of it, which is near 1 where noise hides blur."""
+    if not inside.any():
         return 0.0
-    both = base + brightness * other
-    return float(np.median((brightness * other / base)[both >= np.quantile(both, 0.75)])) ** 2
+    across, down = level.slopes_of(grey)
+    # Interpolating would blur the frame by an amount that depends on its shift.
+    other = brightness**2 * level.means(level.warp(across * across + down * down, flow, cv2.INTER_NEAREST))
+    base = level.structure[0] + level.structure[2] + (level.mean_slopes**2).sum(axis=0)
+    other = np.maximum(other + (2 - brightness) * level.slope_noise, level.slope_noise)[inside]
+    base = (base + level.slope_noise)[inside]
+    return float(np.median((other / base)[base + other >= np.quantile(base + other, 0.75)]))
 
 
 def _likeness(level: Level, seen: Comparison, brightness: float) -> float:

@@ -33,12 +33,19 @@ def exif_to_keep(block: bytes, *, location: bool) -> Image.Exif:
 
 def chosen_tags(source: Image.Exif, *, location: bool) -> Image.Exif:
     kept = Image.Exif()
-    kept.update({tag: source[tag] for tag in _MAIN_TAGS if tag in source})
+    kept.update({tag: source[tag] for tag in _MAIN_TAGS if _says_something(source.get(tag))})
     details = source.get_ifd(IFD.Exif)
     # TIFF/EP and some DNGs keep these in the main directory.
-    capture = {tag: value for tag in _CAPTURE_TAGS if (value := details.get(tag, source.get(tag))) is not None}
+    capture = {tag: value for tag in _CAPTURE_TAGS if _says_something(value := details.get(tag, source.get(tag)))}
+    if Base.DateTime in kept:
+        capture.setdefault(Base.DateTimeOriginal, kept[Base.DateTime])
     if capture:
         kept[IFD.Exif] = {Base.ExifVersion: b"0232", **capture}
     if location and (place := source.get_ifd(IFD.GPSInfo)):
         kept[IFD.GPSInfo] = dict(place)
     return kept
+
+
+def _says_something(value: object) -> bool:
+    """Cameras write zeros and blanks for what they do not know."""
+    return bool(value.strip("\0 :") if isinstance(value, str) else value)

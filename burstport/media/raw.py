@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from burstport.burst.colour import CameraColour, automatic_brightness, camera_to_srgb
+from burstport.burst.colour import CameraColour
 from burstport.burst.frame import Frame, pack
 from burstport.errors import BurstportError, require
 from burstport.media.framing import Orientation
 from burstport.media.limits import check_input_size
+from burstport.media.raw_colour import libraw_colour
 
 if TYPE_CHECKING:
     from rawpy import RawPy
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 # LibRaw would guess a camera for a file with none of these from its length alone.
 _SIGNATURES = (b"II", b"MM", b"FUJIFILM", b"\0MRM", b"FOVb")
 _CR3_BRAND = b"ftypcrx"
-# As in LibRaw: a brightest sample above this share of the declared white is taken for where the sensor clips.
-_LEAST_SATURATION = 0.75
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,6 @@ class RawHeader:
 class RawFile:
     frame: Frame
     corner: tuple[int, int]  # row and column of the sensor's first pixel in the frame's RGGB mosaic: 0 or 1
-    colour: CameraColour  # at a brightness of 1
-
-    def rendering(self) -> CameraColour:
-        """The colour, saturation and brightness at which LibRaw would show this frame."""
-        frame = self.frame
-        brightest = (float(frame.cells.max()) - max(frame.black)) / (max(frame.white) - max(frame.black))
-        colour = replace(self.colour, saturation=brightest if _LEAST_SATURATION < brightest < 1 else 1.0)
-        return replace(colour, brightness=automatic_brightness(frame.sample(), colour))
 
 
 def read_header(path: Path) -> RawHeader:
@@ -52,20 +43,28 @@ def read_header(path: Path) -> RawHeader:
 
 
 def read_raw(path: Path) -> RawFile:
-    """Any Bayer pattern and size becomes whole RGGB cells, by mirroring one row or column outwards where needed."""
     with _opened(path) as raw:
-        channels = _bayer_channels(raw, path)
-        letters = np.array(list(raw.color_desc.decode()))[channels]
-        top, left = (int(index) for index in np.argwhere(letters == "R")[0])
-        mosaic = raw.raw_image_visible
-        bottom, right = (mosaic.shape[0] + top) % 2, (mosaic.shape[1] + left) % 2
-        cells = pack(cv2.copyMakeBorder(mosaic, top, bottom, left, right, cv2.BORDER_REFLECT_101))
-        black = np.array(raw.black_level_per_channel, float)[np.roll(channels, (top, left), (0, 1)).ravel()]
-        if raw.white_level <= black.max():
-            raise BurstportError(
-                f"{path} is damaged: its white level is not above black. Copy it again, or leave it out."
-            )
-        return RawFile(Frame(cells, tuple(black), (float(raw.white_level),) * 4, path.name), (top, left), _colour(raw))
+        return _decode(raw, path)
+
+
+def read_base(path: Path) -> tuple[RawFile, CameraColour]:
+    """The frame, and the colour and brightness with which LibRaw would show it."""
+    with _opened(path) as raw:
+        file = _decode(raw, path)
+        return file, libraw_colour(raw, file.frame)
+
+
+def _decode(raw: "RawPy", path: Path) -> RawFile:
+    """Any Bayer pattern and size becomes whole RGGB cells, by mirroring one row or column outwards where needed."""
+    channels = _bayer_channels(raw, path)
+    top, left = (int(index) for index in np.argwhere(channels == raw.color_desc.index(b"R"))[0])
+    mosaic = raw.raw_image_visible
+    bottom, right = (mosaic.shape[0] + top) % 2, (mosaic.shape[1] + left) % 2
+    cells = pack(cv2.copyMakeBorder(mosaic, top, bottom, left, right, cv2.BORDER_REFLECT_101))
+    black = np.array(raw.black_level_per_channel, float)[np.roll(channels, (top, left), (0, 1)).ravel()]
+    if raw.white_level <= black.max():
+        raise BurstportError(f"{path} is damaged: its white level is not above black. Copy it again, or leave it out.")
+    return RawFile(Frame(cells, tuple(black), (float(raw.white_level),) * 4, path.name), (top, left))
 
 
 @contextmanager
@@ -114,20 +113,3 @@ def _bayer_channels(raw: "RawPy", path: Path) -> np.ndarray:
             return channels
         cause = "has a colour filter that is not a 2×2 Bayer pattern"
     raise BurstportError(f"{path} {cause}, and the networks need a Bayer mosaic. Give RAW frames from a Bayer sensor.")
-
-
-def _colour(raw: "RawPy") -> CameraColour:
-    """The white balance and matrix that LibRaw picks when asked for the camera's white balance."""
-    daylight = _balance(raw.daylight_whitebalance, otherwise=np.ones(3))
-    if raw.color_matrix[0, 0] > 0.125:
-        to_srgb = raw.color_matrix[:, :3].astype(float)
-    elif raw.rgb_xyz_matrix.any():
-        to_srgb = camera_to_srgb(raw.rgb_xyz_matrix[:3].astype(float))
-    else:
-        to_srgb = np.eye(3)
-    return CameraColour(_balance(raw.camera_whitebalance, otherwise=daylight), to_srgb, daylight_balance=daylight)
-
-
-def _balance(multipliers: list[float], otherwise: np.ndarray) -> np.ndarray:
-    gains = np.array(multipliers[:3])
-    return gains / gains.min() if np.isfinite(gains).all() and gains.min() > 0 else otherwise
