@@ -1,0 +1,1 @@
+"""Scores for a network or a bundle, beside the classical baselines."""
