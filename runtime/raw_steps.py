@@ -1,6 +1,5 @@
 """The host's steps around a RAW network, each with its parameters and one small worked example."""
 
-
 import numpy as np
 
 from burstport.burst import colour, gather, motion_fit, selection
@@ -49,6 +48,7 @@ def host_steps(description: Description) -> dict[str, Step]:
             {
                 "quadratic_evidence": motion_fit.QUADRATIC_EVIDENCE,
                 "local_evidence": motion_fit.LOCAL_EVIDENCE,
+                "other_scene_likeness": selection.OTHER_SCENE_LIKENESS,
                 "least_likeness": selection.LEAST_LIKENESS,
                 "least_sharpness": selection.LEAST_SHARPNESS,
                 "most_stops_darker": selection.MOST_STOPS_DARKER,

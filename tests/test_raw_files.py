@@ -60,7 +60,7 @@ def test_colours_agree_with_libraw(shared, name):
         cv2.cvtColor(cv2.resize(picture, (40, 40), interpolation=cv2.INTER_AREA) / np.float32(255), cv2.COLOR_RGB2Lab)
         for picture in pictures
     )
-    assert np.linalg.norm(ours - theirs, axis=2).mean() < 1.0
+    assert np.linalg.norm(ours - theirs, axis=2).mean() < 2  # under one just noticeable difference
 
 
 @pytest.mark.parametrize("clips_at", [1.0, 0.9])

@@ -9,7 +9,7 @@ from burstport.burst.exposure import ExposureMatcher
 from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.motion_fit import fit_motion
-from burstport.burst.noise import Noise
+from burstport.burst.noise import Noise, estimate_noise
 from burstport.burst.pyramid import Comparison, Level, grey_pyramid
 
 SMALLEST_SIDE = 8  # cells; less leaves too few blocks to fit motion to
@@ -21,6 +21,7 @@ _OTHER_EXPOSURE = 1.1
 class Registration:
     flow: Flow  # in cells
     brightness: float  # the factor that brings the frame to the base frame's exposure
+    noise: Noise  # at that exposure
     sharpness: float  # energy of its fine detail over the base frame's
     likeness: float  # near 1 for the same scene or one without features, near 0 for another
 
@@ -45,10 +46,13 @@ class Registrar:
                 if level is coarsest and step % 3 == 0:
                     brightness = self.exposure.measure(frame, _in_cells(flow), brightness)
         brightness = self.exposure.measure(frame, _in_cells(flow), brightness)
+        noise = self.noise if brightness == 1 else estimate_noise(frame).amplified(brightness)
+        noisier = noise.variance(level.light) / self.noise.variance(level.light)
         return Registration(
             _in_cells(flow),
             brightness,
-            _sharpness(level, greys[level.pitch], flow, brightness, seen.inside),
+            noise,
+            _sharpness(level, greys[level.pitch] * brightness, flow, noisier, seen.inside),
             _likeness(coarsest, coarsest.compare(greys[coarsest.pitch], flow, brightness), brightness),
         )
 
@@ -84,15 +88,15 @@ def _search_shift(level: Level, grey: np.ndarray) -> Flow:
     return Flow.constant(float(x - across) * level.pitch, float(y - down) * level.pitch)
 
 
-def _sharpness(level: Level, grey: np.ndarray, flow: Flow, brightness: float, inside: np.ndarray) -> float:
+def _sharpness(level: Level, grey: np.ndarray, flow: Flow, noisier: np.ndarray, inside: np.ndarray) -> float:
     """The median ratio of gradient energy over the blocks with most of it, which is near 1 where noise hides blur."""
     if not inside.any():
         return 0.0
     across, down = level.slopes_of(grey)
     # Interpolating would blur the frame by an amount that depends on its shift.
-    other = brightness**2 * level.means(level.warp(across * across + down * down, flow, cv2.INTER_NEAREST))
+    other = level.means(level.warp(across * across + down * down, flow, cv2.INTER_NEAREST))
     base = level.structure[0] + level.structure[2] + (level.mean_slopes**2).sum(axis=0)
-    other = np.maximum(other + (2 - brightness) * level.slope_noise, level.slope_noise)[inside]
+    other = np.maximum(other + (2 - noisier) * level.slope_noise, level.slope_noise)[inside]
     base = (base + level.slope_noise)[inside]
     return float(np.median((other / base)[base + other >= np.quantile(base + other, 0.75)]))
 

@@ -1,6 +1,7 @@
 """Registering a burst, and keeping the frames that will help."""
 
 from collections.abc import Iterable
+from dataclasses import astuple
 
 import numpy as np
 
@@ -8,10 +9,10 @@ from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.gather import RegisteredBurst, View, exposure_gain
 from burstport.burst.noise import Noise, estimate_noise
-from burstport.burst.registration import SMALLEST_SIDE, Registrar
+from burstport.burst.registration import SMALLEST_SIDE, Registrar, Registration
 from burstport.errors import BurstportError
 
-LEAST_LIKENESS = 0.35
+OTHER_SCENE_LIKENESS, LEAST_LIKENESS = 0.25, 0.35
 LEAST_SHARPNESS = 0.6
 MOST_STOPS_DARKER = 2.2  # beyond this a frame brings more noise than it takes away
 
@@ -21,37 +22,42 @@ def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: b
     others = iter(frames)
     base = next(others)
     noise, registrar = estimate_noise(base), None
-    ranked: list[tuple[float, View]] = []
-    notes, spare = [], 0
+    kept: list[tuple[Frame, Registration]] = []
+    notes, usable, sharpest = [], 1, (1 / LEAST_SHARPNESS, "")
     for frame in others:
         if min(base.shape) < SMALLEST_SIDE:
             notes.append(f"Left out {frame.name}: it is too small to register.")
             continue
         registrar = registrar or Registrar(base, noise)
         found = registrar.register(frame)
-        if found.likeness < LEAST_LIKENESS:
-            if refuse_other_scenes:
-                raise BurstportError(
-                    f"{frame.name} does not show the same scene as {base.name}. Give the frames of one burst only."
-                )
-            notes.append(f"Left out {frame.name}: it does not match the base frame.")
-        elif found.brightness > 2**MOST_STOPS_DARKER:
-            notes.append(
-                f"Left out {frame.name}: it is {np.log2(found.brightness):.1f} stops darker than the base frame."
+        if refuse_other_scenes and found.likeness < OTHER_SCENE_LIKENESS:
+            raise BurstportError(
+                f"{frame.name} does not show the same scene as {base.name}. Give the frames of one burst only."
             )
-        elif found.sharpness < LEAST_SHARPNESS:
-            notes.append(f"Left out {frame.name}: it is blurred.")
-        else:
-            if found.sharpness > 1 / LEAST_SHARPNESS and found.brightness < 1.5:
-                notes.append(f"{frame.name} is sharper than the base frame, and may make a better one.")
-            merit = found.sharpness * found.likeness / max(found.brightness, 1)
-            ranked.append((merit, View(frame, found.flow, found.brightness)))
-            if len(ranked) >= most:
-                del ranked[int(np.argmin([merit for merit, _ in ranked]))]
-                spare += 1
-    if spare:
-        notes.append(f"The network takes {most} frames, so the best {most} of {most + spare} were merged.")
-    views = [View(base, Flow.constant()), *(view for _, view in ranked)]
-    brightness = np.array([view.brightness for view in views])
-    typical = Noise(noise.shot * float(brightness.mean()), noise.read * float(np.mean(brightness**2)))
-    return RegisteredBurst(views, typical, exposure_gain(base), tuple(notes))
+        if flaw := _flaw(found):
+            notes.append(f"Left out {frame.name}: {flaw}.")
+            continue
+        usable, sharpest = usable + 1, max(sharpest, (found.sharpness, frame.name))
+        kept.append((frame, found))
+        if len(kept) >= most:
+            del kept[int(np.argmin([_merit(found) for _, found in kept]))]
+    if sharpest[1]:
+        notes.append(f"{sharpest[1]} is sharper than the base frame. Passing it as --base may give a better photo.")
+    if usable > most:
+        notes.append(f"The network takes {most} frames, so the best {most} of {usable} were merged.")
+    views = [View(base, Flow.constant()), *(View(frame, found.flow, found.brightness) for frame, found in kept)]
+    typical = np.mean([astuple(each) for each in (noise, *(found.noise for _, found in kept))], axis=0)
+    return RegisteredBurst(views, Noise(*typical.tolist()), exposure_gain(base), tuple(notes))
+
+
+def _flaw(found: Registration) -> str | None:
+    if found.likeness < LEAST_LIKENESS:
+        return "too little of it matches the base frame"
+    if found.brightness > 2**MOST_STOPS_DARKER:
+        return f"it is {np.log2(found.brightness):.1f} stops darker than the base frame"
+    return "it is blurred" if found.sharpness < LEAST_SHARPNESS else None
+
+
+def _merit(found: Registration) -> float:
+    """Highest for a sharp frame that matches the base frame, in its exposure too."""
+    return found.sharpness * found.likeness * min(found.brightness, 1 / found.brightness)
