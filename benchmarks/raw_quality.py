@@ -17,15 +17,12 @@ from burstport.burst.gather import RegisteredBurst
 from burstport.burst.selection import register_burst
 from burstport.burst.simulate import SimulatedBurst, simulate_burst
 from burstport.description import Description
+from burstport.metrics import psnr
 from burstport.models import load_model
 from burstport.runtime.raw_pipeline import merge_registered
 from burstport.runtime.runners.pytorch import TorchEngine
 from burstport.runtime.tiling import plan_tiles
 from burstport.scenes import Scene
-
-
-def psnr(merged: np.ndarray, simulated: SimulatedBurst) -> float:
-    return float(-10 * np.log10(np.mean((merged - simulated.truth) ** 2, dtype=float)))
 
 
 def register(simulated: SimulatedBurst) -> RegisteredBurst:
@@ -58,7 +55,7 @@ def measure_seams(engine: TorchEngine, picture: np.ndarray, stops_under: float) 
     colour = exposed(
         CameraColour(simulated.colour.white_balance, simulated.colour.to_srgb), burst.views[0].frame.sample()
     )
-    return seam_step(tiled, whole, colour, description), psnr(whole, simulated) - psnr(tiled, simulated)
+    return seam_step(tiled, whole, colour, description), psnr(whole, simulated.truth) - psnr(tiled, simulated.truth)
 
 
 def measure_registration(engine: TorchEngine, picture: np.ndarray, seed: int) -> tuple[float, float]:
@@ -68,7 +65,7 @@ def measure_registration(engine: TorchEngine, picture: np.ndarray, seed: int) ->
     simulated = simulate_burst(picture[:432, :432], **options)
     burst, cells = register(simulated), np.arange(simulated.frames.shape[-1])
     misses = np.stack([view.flow.at(cells, cells) for view in burst.views]) - simulated.flows
-    ideal, real = (psnr(merge(engine, each, len(cells)), simulated) for each in (simulated.registered(), burst))
+    ideal, real = (psnr(merge(engine, each, len(cells)), simulated.truth) for each in (simulated.registered(), burst))
     return float(2 * np.sqrt(np.mean((misses[1:] ** 2).sum(axis=1)))), ideal - real
 
 

@@ -58,7 +58,3 @@ def sample_mosaic(picture, pattern=("RG", "GB")):
     channels = np.array([["RGB".index(letter) for letter in row] for row in pattern])
     rows, columns = np.indices(picture.shape[:2])
     return picture[rows, columns, channels[rows % len(channels), columns % len(channels)]]
-
-
-def psnr(picture, truth):
-    return -10 * np.log10(np.mean((picture - truth) ** 2))

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from raw_helpers import AveragingEngine, make_burst, psnr, write_burst
+from raw_helpers import AveragingEngine, make_burst, write_burst
 
 from burstport.burst.baselines import bicubic
 from burstport.burst.frame import Frame
 from burstport.burst.gather import network_inputs
 from burstport.burst.selection import register_burst
 from burstport.errors import BurstportError
+from burstport.metrics import psnr
 from burstport.runtime.host_steps import record_inputs, write_host_steps
 from burstport.runtime.raw_pipeline import merge_burst
 from burstport.runtime.tiling import plan_tiles

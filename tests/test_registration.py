@@ -3,13 +3,14 @@
 import cv2
 import numpy as np
 import pytest
-from raw_helpers import make_burst, psnr
+from raw_helpers import make_burst
 
 from burstport.burst.baselines import align_and_merge, bicubic
 from burstport.burst.frame import Frame, pack
 from burstport.burst.noise import estimate_noise
 from burstport.burst.selection import register_burst
 from burstport.burst.simulate import simulate_burst
+from burstport.metrics import psnr
 from burstport.scenes import Scene
 
 
