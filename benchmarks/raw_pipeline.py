@@ -49,7 +49,11 @@ class TimedEngine:
 
 
 def describe(model: str | None) -> Description | None:
-    return open_engine(model or "mfsr-gan").description
+    if model:
+        return open_engine(model).description
+    from burstport.models import build_model  # not at the top: PyTorch would count towards the peak
+
+    return build_model("mfsr-gan").description
 
 
 def write_frames(folder: Path, megapixels: float, frames: int) -> None:

@@ -1,5 +1,6 @@
 """`burstport run` in Python: from what a camera saved to a finished photo."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -117,4 +118,7 @@ def _check_output(output: str | Path | None, inputs: Sequence[Path], *, overwrit
         return ""
     kind = output_format(Path(output), linear=linear)
     check_destination(Path(output), overwrite=overwrite, inputs=inputs)
+    folder = next(parent for parent in Path(output).absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise BurstportError(f"{output} cannot be written, since {folder} is not a writable folder. Choose another.")
     return kind

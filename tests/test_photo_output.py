@@ -110,6 +110,7 @@ def test_outputs_are_replaced_on_request_and_inputs_never(tmp_path):
         ("out.jpg", {"crop": (5, 5, 0, 10)}, "empty"),
         ("out.jpg", {"size": 0}, "longer side"),
         ("", {}, "folder"),
+        ("IMG_1.dng/out.jpg", {}, "not a writable folder"),
     ],
 )
 def test_bad_options_are_refused_before_a_model_is_opened(tmp_path, output, options, cause):

@@ -47,7 +47,8 @@ def raw_frames(files: Sequence[Path]) -> list[Path]:
         for path in raws
         if path.suffix.lower() != ".dng" or not (path.with_suffix("") in originals or is_own_output(path))
     ]
-    return frames or raws
+    # An earlier result given alone stays, so that it is refused for what it is.
+    return frames or (raws if len(raws) == len(files) else [])
 
 
 def base_first(frames: list[Path], base: int | str | Path | None) -> list[Path]:

@@ -18,7 +18,7 @@ FORMATS = {
     ".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".heic": "HEIC", ".heif": "HEIC",
     ".tif": "TIFF", ".tiff": "TIFF", ".dng": "DNG",
 }  # fmt: skip
-_JPEG_QUALITY, _HEIC_QUALITY = 95, 80
+_JPEG_QUALITY, _HEIC_QUALITY = 95, 70
 
 
 @dataclass(frozen=True)
