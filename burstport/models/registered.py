@@ -36,8 +36,8 @@ class AlignmentPyramid(nn.Module):
         self.sensitivity = nn.Conv2d(STATISTICS, FRAME_WIDTH, 1)
         self.trust = nn.Sequential(conv(FRAME_WIDTH, hidden), nn.ReLU(), conv(hidden, 1, 1))
 
-    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> tuple[Tensor, Tensor]:
-        """Per frame and cell: a correction (y, x) to the flow, and a weight in (0, 1)."""
+    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> Tensor:
+        """(B·frames, 3, H, W): a correction (y, x) to each cell's flow, and a weight in (0, 1)."""
         features = [self.reduce[0](detail)]
         features.append(self.encoder(self.reduce[1](features[0]), summary))
         features.append(self.reduce[2](features[1]))
@@ -58,9 +58,7 @@ class AlignmentPyramid(nn.Module):
 
         mismatch = (difference + 0.25 * guide) * (8 * torch.sigmoid(self.sensitivity(summary)))
         trust = torch.sigmoid(2 - self.trust(mismatch.abs()))
-        correction = correction - base_frame(correction, frames)
-        correction, trust = upsample(torch.cat([correction, trust], 1)).split([2, 1], 1)
-        return correction, trust
+        return upsample(torch.cat([correction - base_frame(correction, frames), trust], 1))
 
 
 class SubpixelMerge(nn.Module):
@@ -70,33 +68,33 @@ class SubpixelMerge(nn.Module):
     needs no interpolation, so aliased detail survives, and it takes any number of frames.
     """
 
+    nearness: Tensor
+
     def __init__(self, slots: int) -> None:
         super().__init__()
+        self.floor = 0.02
         self.channels = 7 * slots**2
         centres = torch.cartesian_prod(*[(torch.arange(slots) + 0.5) / slots - 0.5] * 2)
         sharpness = 1.5 * slots**2
         # −sharpness·|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
         squares = -torch.ones_like(centres)
         terms = torch.cat([2 * centres, squares, -centres.square().sum(1, keepdim=True)], 1)
-        self.register_buffer("nearness", sharpness * terms.T.contiguous(), persistent=False)
+        self.register_buffer("nearness", sharpness * terms, persistent=False)
 
-    nearness: Tensor
-
-    def forward(self, detail: Tensor, position: Tensor, weight: Tensor, frames: int) -> Tensor:
-        """(B·frames, 4 | 2 | 1, H, W) -> (B, 7·slots², H, W)."""
-        height, width = detail.shape[-2:]
-        samples = torch.cat([detail, position], 1) * weight
-        samples = torch.cat([samples, weight], 1).reshape(-1, frames, 7, height * width)
-        samples = samples.permute(0, 3, 2, 1).reshape(-1, 7, frames)
-        terms = torch.cat([position, position * position], 1).reshape(-1, frames, 4, height * width)
-        terms = terms.permute(0, 3, 1, 2).reshape(-1, frames, 4)
-        sums = samples @ torch.exp(F.linear(terms, self.nearness[:4].T, self.nearness[4]))
+    def forward(self, detail: Tensor, position: Tensor, weight: Tensor) -> Tensor:
+        """(B, frames, 4 | 2 | 1, cells) -> (B·cells, 7, slots²)."""
+        frames = detail.shape[1]
+        samples = torch.cat([detail * weight, position * weight, weight], 2).permute(0, 3, 2, 1).reshape(-1, 7, frames)
+        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).reshape(-1, frames, 4)
+        sums = samples @ torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
         total = sums[:, 6:]
-        merged = torch.cat([sums[:, :6] / (total + 0.02), total / (total + 1)], 1)
-        return merged.reshape(-1, height, width, self.channels).permute(0, 3, 1, 2)
+        return torch.cat([sums[:, :6] * (total + self.floor).reciprocal(), total / (total + 1)], 1)
 
 
 class RegisteredBurstNetwork(RawNetwork):
+    blur: Tensor
+    brightness: Tensor
+
     def __init__(
         self,
         description: Description,
@@ -123,14 +121,11 @@ class RegisteredBurstNetwork(RawNetwork):
         self.register_buffer("blur", torch.outer(binomial, binomial).repeat(4, 1, 1, 1), persistent=False)
         self.register_buffer("brightness", torch.full((1, 4, 4, 4), 1 / 64), persistent=False)
 
-    blur: Tensor
-    brightness: Tensor
-
     def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> Tensor:
         """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
-        batch, count = frames.shape[:2]
+        batch, count, _, height, width = frames.shape
         summary = statistics.reshape(batch, STATISTICS, 1, 1)
-        flow, present = motion.flatten(0, 1).split([2, 1], 1)
+        flow, present = motion.split([2, 1], 2)
         flow = flow.clamp(-0.5, 0.5)
 
         # Layers see only detail, in units that follow the shot noise. That keeps shadows alive in int8.
@@ -140,12 +135,13 @@ class RegisteredBurstNetwork(RawNetwork):
             detail = (frames - level[:, None]) / unit[:, None]
             skip = self.demosaic(level)
         context = torch.cat([detail[:, 0], level / (level.abs() + 12 * unit)], 1)
-        detail = detail.flatten(0, 1)
 
         per_frame = summary if batch == 1 else summary.repeat_interleave(count, 0)
-        correction, trust = self.pyramid(detail, flow, per_frame, count)
+        judged = self.pyramid(detail.flatten(0, 1), flow.flatten(0, 1), per_frame, count)
         with torch.autocast(frames.device.type, enabled=False):
-            merged = self.merge(detail, flow + correction.flip(1), present * trust, count)
+            correction, trust = judged.to(frames.dtype).reshape(batch, count, 3, -1).split([2, 1], 2)
+            merged = self.merge(detail.flatten(3), flow.flatten(3) + correction.flip(2), present.flatten(3) * trust)
+        merged = merged.reshape(batch, height, width, -1).permute(0, 3, 1, 2)
 
         x = self.trunk(self.enrich(self.fuse(merged) + self.ghosting_skip(context), summary), summary)
         return F.pixel_shuffle(skip + self.head(x) * unit, 2 * self.description.scale)

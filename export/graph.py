@@ -1,0 +1,179 @@
+"""The graph that every stage of export works on.
+
+It is a `torch.fx` graph of functional ATen operators with no notion of strides: views are `reshape`, and copies
+are gone. Constants are `get_attr` nodes, and whatever depends only on them is folded. Each node's `meta` holds
+`val` (shape and dtype) and `custom` (the PyTorch module and source line that it came from).
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+import burstport.ops  # noqa: F401 - registers the two operators below
+
+aten = torch.ops.aten
+DEFORM_CONV = torch.ops.torchvision.deform_conv2d.default
+SCAN = torch.ops.burstport.scan.default
+
+_NO_OPS = {aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default}
+_VIEWS = {
+    aten.view.default,
+    aten._unsafe_view.default,
+    aten.unsqueeze.default,
+    aten.squeeze.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+}
+_constant_numbers = itertools.count()
+
+
+def shape(node: Any) -> tuple[int, ...]:
+    return tuple(node.meta["val"].shape)
+
+
+def dtype(node: Any) -> torch.dtype:
+    return node.meta["val"].dtype
+
+
+def is_float(node: Any) -> bool:
+    return isinstance(node, Node) and isinstance(node.meta.get("val"), Tensor) and dtype(node).is_floating_point
+
+
+def is_constant(node: Any) -> bool:
+    return isinstance(node, Node) and node.op == "get_attr"
+
+
+def value(node: Any) -> Tensor:
+    """The tensor of a constant node."""
+    return getattr(node.graph.owning_module, node.target)
+
+
+def module_name(node: Node) -> str:
+    return node.meta.get("custom", {}).get("module", "")
+
+
+def operator_name(node: Node) -> str:
+    return getattr(node.target, "__name__", str(node.target)).removesuffix(".default")
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an operator by name, in its schema's order, with defaults filled in."""
+    assert isinstance(node.target, torch._ops.OpOverload)
+    return {
+        argument.name: node.args[at] if at < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
+        for at, argument in enumerate(node.target._schema.arguments)
+    }
+
+
+def calls(program: GraphModule, *targets: Any) -> list[Node]:
+    """The nodes that call one of `targets`, or every call if none is given."""
+    return [n for n in program.graph.nodes if n.op == "call_function" and (not targets or n.target in targets)]
+
+
+def outputs(program: GraphModule) -> list[Node]:
+    return list(program.graph.output_node().args[0])  # type: ignore[arg-type]
+
+
+def add_constant(graph: Graph, tensor: Tensor, *, learned: bool = False) -> Node:
+    """`learned` tells trained weights from fixed filters and tables."""
+    name = f"constant_{next(_constant_numbers)}"
+    assert graph.owning_module is not None
+    graph.owning_module.register_buffer(name, tensor.detach().contiguous())
+    node = graph.get_attr(name)
+    node.meta.update(val=tensor.detach().to("meta"), learned=learned)
+    return node
+
+
+def add_call(graph: Graph, target: Callable[..., Any], args: Sequence[Any], like: Node) -> Node:
+    """A call that came from the same module as `like`."""
+    node = graph.call_function(target, tuple(args))
+    node.meta["val"] = target(*map_arg(tuple(args), blank))
+    node.meta["custom"] = dict(like.meta.get("custom", {}))
+    return node
+
+
+def blank(node: Node, device: str = "meta") -> Tensor:
+    """A contiguous tensor of the node's shape and dtype, with no values."""
+    return torch.empty(shape(node), dtype=dtype(node), device=device)
+
+
+def copy_calls(source: Graph, graph: Graph, known: dict[Node, Any], origin: Callable[[Node], dict]) -> Any:
+    """Copy an ATen graph in at the insertion point, in this module's form, and return what it outputs.
+
+    `known` maps the placeholders of `source` to nodes of `graph`; `origin` gives each new node's `custom`.
+    """
+    for node in source.nodes:
+        if node.op == "get_attr":
+            known[node] = add_constant(graph, value(node))
+        elif node.op == "call_function":
+            args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+            known[node] = _copy_call(graph, node, args, kwargs, origin(node))
+    return map_arg(source.output_node().args[0], known.__getitem__)
+
+
+def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -> Any:
+    target: Any = node.target
+    if target is operator.getitem and not isinstance(args[0], Node):
+        return args[0][args[1]]
+    if node.meta.get("val") is None:  # an assertion, or an unused output
+        return None
+    if target in _VIEWS:
+        target, args = aten.reshape.default, (args[0], list(shape(node)))
+    if target is aten._to_copy.default:
+        kwargs = {"dtype": dtype(node)}
+    if _changes_nothing(target, args, node):
+        return args[0]
+
+    inputs: list[Node] = []
+    map_arg((args, kwargs), inputs.append)
+    if all(map(is_constant, inputs)) and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
+        return fold(graph, target, args, kwargs, inputs)
+    copy = graph.call_function(target, args, kwargs)
+    copy.meta.update(val=node.meta["val"], custom=dict(custom))
+    return copy
+
+
+def _changes_nothing(target: Any, args: Any, node: Node) -> bool:
+    if target in (aten.reshape.default, aten.expand.default, aten.slice.Tensor):
+        return shape(args[0]) == shape(node)
+    if target is aten.constant_pad_nd.default:
+        return not any(args[1])
+    if target in (aten.mul.Tensor, aten.div.Tensor) and isinstance(args[1], int | float):
+        return args[1] == 1 and dtype(args[0]) == dtype(node)
+    return target in _NO_OPS or (target is aten._to_copy.default and dtype(args[0]) == dtype(node))
+
+
+def fold(graph: Graph, target: Any, args: Any, kwargs: Any, inputs: Iterable[Node]) -> Any:
+    learned = any(node.meta["learned"] for node in inputs)
+    result = target(*map_arg(args, value), **map_arg(kwargs, value))
+    if isinstance(result, Tensor):
+        return add_constant(graph, result, learned=learned)
+    if isinstance(result, list | tuple):
+        return [add_constant(graph, part, learned=learned) for part in result]
+    return result
+
+
+def tidy(program: GraphModule) -> None:
+    """Drop dead nodes and the constants that they held."""
+    for node in reversed(program.graph.nodes):
+        if not node.users and node.op in ("call_function", "get_attr"):
+            program.graph.erase_node(node)
+    used = {node.target for node in program.graph.nodes if is_constant(node)}
+    for name in set(program._buffers) - used:
+        delattr(program, name)
+    program.recompile()
+
+
+def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
+    """The form that converters take. Outputs are contiguous, since a device runner reads their raw bytes."""
+    graph = Graph()
+    results = graph.graph_copy(program.graph, {})
+    graph.output(map_arg(results, lambda node: graph.call_function(aten.contiguous.default, (node,))))
+    inputs = tuple(blank(node, "cpu") for node in program.graph.find_nodes(op="placeholder"))
+    return torch.export.export(GraphModule(program, graph), inputs, strict=False)

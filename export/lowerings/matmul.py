@@ -1,0 +1,118 @@
+"""Matrix products and convolutions in the few forms that every runtime and quantizer knows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional as F
+
+from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, is_float, shape, value
+from .rewriting import Lowering, lowering
+
+
+def _as_linear(node: Node) -> Node | None:
+    args: tuple = node.args
+    bias, x, matrix = args if node.target is aten.addmm.default else (None, *args)
+    plain_bias = bias is None or (is_constant(bias) and shape(bias) == shape(node)[1:])
+    if node.kwargs or not is_constant(matrix) or not plain_bias or not is_float(node):
+        return None
+    weight = add_constant(node.graph, value(matrix).T, learned=matrix.meta["learned"])
+    return add_call(node.graph, aten.linear.default, (x, weight, bias), node)
+
+
+linear = Lowering("linear", (aten.mm.default, aten.addmm.default), _as_linear)
+
+
+@lowering("batched-product", aten.mm.default, aten.addmm.default)
+def batched_product(*args: Any) -> Tensor:
+    """XNNPACK multiplies two computed matrices only as a batch."""
+    if len(args) == 2:
+        return torch.bmm(args[0][None], args[1][None])[0]
+    bias, left, right, beta, alpha = args
+    return alpha * torch.bmm(left[None], right[None])[0] + beta * bias
+
+
+def _fold_scale(node: Node) -> Node | None:
+    layer, factor = node.args
+    if not isinstance(layer, Node) or not isinstance(factor, int | float) or len(layer.users) > 1:
+        return None
+    if layer.target not in (aten.convolution.default, aten.linear.default):
+        return None
+    if not all(part is None or is_constant(part) for part in layer.args[1:3]):
+        return None
+    parts: tuple = layer.args[1:3]
+    scaled = [p and add_constant(node.graph, value(p) * factor, learned=p.meta["learned"]) for p in parts]
+    return add_call(node.graph, layer.target, (layer.args[0], *scaled, *layer.args[3:]), layer)
+
+
+fold_scale = Lowering("fold-scale", (aten.mul.Tensor,), _fold_scale)
+
+
+def _is_plain_3d(node: Node) -> bool:
+    given = arguments(node)
+    return len(shape(node)) == 5 and not given["transposed"] and len(given["stride"]) == len(given["padding"]) == 3
+
+
+@lowering("conv3d", aten.convolution.default, when=_is_plain_3d)
+def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """One 2-D convolution over all time steps for each of the kernel's own."""
+    stride, padding, dilation, _, _, groups = settings
+    steps = F.pad(x.permute(2, 0, 1, 3, 4).flatten(2), (0, 0, 0, 0, padding[0], padding[0]))
+    span = len(steps) - dilation[0] * (weight.shape[2] - 1)
+    terms = [
+        F.conv2d(
+            steps[at * dilation[0] :][: span : stride[0]].reshape(-1, x.shape[1], *x.shape[3:]),
+            kernel,
+            None if at else bias,
+            stride[1:],
+            padding[1:],
+            dilation[1:],
+            groups,
+        )
+        for at, kernel in enumerate(weight.unbind(2))
+    ]
+    return sum(terms[1:], terms[0]).unflatten(0, (-1, len(x))).permute(1, 2, 0, 3, 4)
+
+
+def _has_computed_kernel(node: Node) -> bool:
+    given = arguments(node)
+    return len(shape(node)) == 4 and not given["transposed"] and not is_constant(given["weight"])
+
+
+@lowering("correlation", aten.convolution.default, when=_has_computed_kernel)
+def correlation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Patch matching convolves with computed kernels, which delegates refuse. It is a product of patches."""
+    stride, padding, dilation, _, _, groups = settings
+    size = F.conv2d(x, weight, None, stride, padding, dilation, groups).shape
+    patches = F.unfold(x, weight.shape[2:], dilation, padding, stride).unflatten(1, (groups, -1))
+    scores = (weight.reshape(groups, len(weight) // groups, -1) @ patches).reshape(size)
+    return scores if bias is None else scores + bias.view(-1, 1, 1)
+
+
+def _has_additive_mask(node: Node) -> bool:
+    """A boolean mask may hide a whole row, for which PyTorch's own decomposition has the special case."""
+    given = arguments(node)
+    mask = given["attn_mask"]
+    plain = mask is None or dtype(mask) != torch.bool or (is_constant(mask) and bool(value(mask).any(-1).all()))
+    return plain and not given["dropout_p"] and not given["enable_gqa"]
+
+
+@lowering("attention", aten.scaled_dot_product_attention.default, when=_has_additive_mask)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    _: float,
+    causal: bool,
+    scale: float | None,
+    *__: Any,
+) -> Tensor:
+    logits = (query * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)) @ key.transpose(-1, -2)
+    if causal:
+        mask = torch.ones(logits.shape[-2:], dtype=torch.bool).tril()
+    if mask is not None:
+        logits = logits + (mask.to(logits.dtype).log() if mask.dtype == torch.bool else mask)
+    return logits.softmax(-1) @ values

@@ -1,0 +1,79 @@
+"""Sums, means, norms and softmax along any axis, from matrix products."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ..graph import arguments, aten, is_float, shape
+from .indexing import MOST_SLICES
+from .rewriting import lowering
+from .sampling import VECTOR
+
+LONGEST_SUM = 1024  # longer ones are summed in stages, which keeps their rounding error small
+
+
+def weighted_sum(x: Tensor, axes: list[int], weight: float) -> Tensor:
+    """`weight` times the sum over `axes`, which are kept with size 1."""
+    axes = sorted(axis % x.dim() for axis in axes)
+    result = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    count = math.prod(x.shape[axis] for axis in axes)
+    x = x.movedim(axes, list(range(axes[0], axes[0] + len(axes))))
+    x = x.reshape(math.prod(x.shape[: axes[0]]), count, -1)
+    while x.shape[1] > 1:
+        outer, count, inner = x.shape
+        stage = count if count <= LONGEST_SUM else max(n for n in range(1, LONGEST_SUM + 1) if count % n == 0)
+        stage = stage if stage > 1 else count
+        x = x.reshape(-1, stage, inner)
+        if inner == 1:
+            x = x.reshape(-1, stage) @ x.new_full((stage, 1), weight)
+        elif stage <= MOST_SLICES:
+            x = sum(x.split(1, 1)[1:], x[:, :1]) * weight
+        else:
+            x = torch.bmm(x.new_full((len(x), 1, stage), weight), x)
+        x, weight = x.reshape(outer, -1, inner), 1
+    return (x * weight).reshape(result)
+
+
+def _needs_lowering(node: Node) -> dict[str, bool] | None:
+    given, rank = arguments(node), len(shape(node.args[0]))
+    is_mean = node.target is aten.mean.dim
+    is_pooling = is_mean and rank == 4 and given["keepdim"] and sorted(a % 4 for a in given["dim"] or []) == [2, 3]
+    return {"mean": is_mean} if rank and is_float(given["self"]) and not given["dtype"] and not is_pooling else None
+
+
+@lowering("sum", aten.sum.dim_IntList, aten.mean.dim, when=_needs_lowering)
+def sums(x: Tensor, axes: list[int] | None, keep: bool, _: Any, *, mean: bool) -> Tensor:
+    axes = axes or list(range(x.dim()))
+    total = weighted_sum(x, axes, 1 / math.prod(x.shape[axis] for axis in axes) if mean else 1)
+    return total if keep else total.squeeze(axes)
+
+
+@lowering("layer-norm", aten.native_layer_norm.default)
+def layer_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> list[Tensor]:
+    width = math.prod(sizes)
+    rows = x.reshape(-1, width)
+
+    def mean(rows: Tensor) -> Tensor:
+        # For short rows the product also repeats the mean, since broadcasting along them is slow.
+        return (
+            rows @ rows.new_full((width, width), 1 / width) if width <= VECTOR else weighted_sum(rows, [1], 1 / width)
+        )
+
+    centre = mean(rows)
+    centred = rows - centre
+    scale = (mean(centred * centred) + eps).rsqrt()
+    rows = centred * scale
+    rows = rows if weight is None else rows * weight.flatten()
+    rows = rows if bias is None else rows + bias.flatten()
+    moments = [part[:, :1].reshape(*x.shape[: -len(sizes)], *[1] * len(sizes)) for part in (centre, scale)]
+    return [rows.reshape(x.shape), *moments]
+
+
+@lowering("softmax", aten._softmax.default, when=lambda node: len(shape(node)) > 0)
+def softmax(x: Tensor, axis: int, _: bool) -> Tensor:
+    """Along the rows of a matrix. XNNPACK would take a channels-last tensor's channels for its last axis."""
+    moved = x.movedim(axis, -1)
+    return moved.reshape(-1, x.shape[axis]).softmax(1).reshape(moved.shape).movedim(-1, axis)

@@ -1,0 +1,98 @@
+"""What a lowering is, and the loop that applies a list of them."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_arg
+
+from ..capture import decompositions
+from ..graph import arguments, blank, copy_calls, tidy
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """`rewrite` inserts a replacement for a node and returns it (a list, for several results), or returns None."""
+
+    name: str
+    ops: tuple[Any, ...]
+    rewrite: Callable[[Node], Any]
+
+
+def lowering(
+    name: str, *ops: Any, when: Callable[[Node], Any] = lambda node: True
+) -> Callable[[Callable[..., Any]], Lowering]:
+    """Make a lowering of a PyTorch function that takes all of the operator's arguments, in order.
+
+    `when` says whether a node qualifies; a dict that it returns is passed on as keywords.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Lowering:
+        def rewrite(node: Node) -> Any:
+            if not (verdict := when(node)):
+                return None
+            keywords = verdict if isinstance(verdict, dict) else {}
+            return trace_in(node, lambda *args: function(*args, **keywords), tuple(arguments(node).values()))
+
+        return Lowering(name, ops, rewrite)
+
+    return decorate
+
+
+def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Insert the operators of `function(*args)`, where `args` holds nodes, as coming from `node`'s module."""
+    inputs: list[Node] = []
+    map_arg(args, inputs.append)
+
+    def on_tensors(*tensors: torch.Tensor) -> Any:
+        supply = iter(tensors)
+        return function(*map_arg(args, lambda _: next(supply)))
+
+    trace = make_fx(on_tensors, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True)
+    traced = trace(*(blank(source, "cpu") for source in inputs)).graph
+    known = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
+    return copy_calls(traced, node.graph, known, lambda _: node.meta.get("custom", {}))
+
+
+def lower(program: GraphModule, lowerings: Sequence[Lowering]) -> Counter[str]:
+    """Rewrite `program` in place, and count each lowering's uses.
+
+    A node gets the first lowering that takes it. What that inserts is lowered in turn, though never by the same one.
+    """
+    used: Counter[str] = Counter()
+    node = next(iter(program.graph.nodes))
+    while node.op != "output":
+        before, history = node.prev, node.meta.get("lowered_by", frozenset())
+        for rule in lowerings:
+            if node.target not in rule.ops or rule.name in history or not node.users:
+                continue
+            with program.graph.inserting_before(node):
+                replacement = rule.rewrite(node)
+            if replacement is not None:
+                inserted = before.next
+                while inserted is not node:
+                    inserted.meta["lowered_by"] = history | {rule.name}
+                    inserted = inserted.next
+                _replace(node, replacement)
+                used[rule.name] += 1
+                node = before
+                break
+        node = node.next
+    tidy(program)
+    return used
+
+
+def _replace(node: Node, replacement: Any) -> None:
+    if isinstance(replacement, Node):
+        node.replace_all_uses_with(replacement)
+    else:
+        for user in list(node.users):
+            assert user.target is operator.getitem
+            user.replace_all_uses_with(replacement[user.args[1]])
+            node.graph.erase_node(user)
+    node.graph.erase_node(node)

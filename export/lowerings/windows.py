@@ -1,0 +1,115 @@
+"""Windows, shifts, borders and enlargements, as slices, concatenations and permutes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional as F
+
+from ..graph import aten, shape
+from .rewriting import lowering
+
+
+def pad_axis(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    return F.pad(x, [0, 0] * (x.dim() - 1 - axis) + [before, after])
+
+
+def windows_along(x: Tensor, axis: int, size: int, step: int, dilation: int = 1) -> Tensor:
+    """(..., n, ...) -> (..., windows, size, ...), in as many slices as windows overlap."""
+    span = (size - 1) * dilation + 1
+    count, blocks = (x.shape[axis] - span) // step + 1, math.ceil(span / step)
+    length = (count + blocks - 1) * step
+    flat = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    flat = pad_axis(flat[:, :length], 1, 0, max(0, length - x.shape[axis])).reshape(len(flat), -1, step, flat.shape[2])
+    if dilation == 1:
+        windows = torch.cat([flat[:, at : at + count] for at in range(blocks)], 2)[:, :, :size]
+    else:
+        places = (divmod(at * dilation, step) for at in range(size))
+        windows = torch.cat([flat[:, block : block + count, phase : phase + 1] for block, phase in places], 2)
+    return windows.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+
+
+@lowering("overlapping-windows", aten.im2col.default, when=lambda node: len(shape(node)) == 3)
+def overlapping_windows(
+    x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
+) -> Any:
+    """Channels last, so that every copy moves whole pixels."""
+    batch, channels = x.shape[:2]
+    x = F.pad(x.permute(0, 2, 3, 1).flatten(2), [padding[1] * channels] * 2 + [padding[0]] * 2)
+    x = windows_along(x, 1, kernel[0], stride[0], dilation[0]).unflatten(3, (-1, channels))
+    x = windows_along(x, 3, kernel[1], stride[1], dilation[1])
+    return x.permute(0, 5, 2, 4, 1, 3).reshape(batch, channels * kernel[0] * kernel[1], -1)
+
+
+@lowering("sliding-windows", aten.unfold.default, when=lambda node: len(shape(node)) > 1)
+def sliding_windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    axis %= x.dim()
+    return windows_along(x, axis, size, step).movedim(axis + 1, -1)
+
+
+@lowering("roll", aten.roll.default)
+def roll(x: Tensor, shifts: list[int], axes: list[int]) -> Tensor:
+    rolled = x if axes else x.flatten()
+    for shift, axis in zip(shifts, axes or [0], strict=True):
+        if cut := -shift % rolled.shape[axis]:
+            rolled = torch.cat(rolled.split([cut, rolled.shape[axis] - cut], axis)[::-1], axis)
+    return rolled.reshape(x.shape)
+
+
+def _border(node: Node) -> dict[str, bool] | None:
+    padding: Any = node.args[1]
+    return {"mirror": node.target is aten.reflection_pad2d.default} if min(padding) >= 0 else None
+
+
+@lowering("border", aten.replication_pad2d.default, aten.reflection_pad2d.default, when=_border)
+def border(x: Tensor, padding: list[int], *, mirror: bool) -> Tensor:
+    for axis, before, after in ((-1, *padding[:2]), (-2, *padding[2:])):
+        size = x.shape[axis]
+        if mirror:
+            start = [x.narrow(axis, 1, before).flip(axis)] if before else []
+            end = [x.narrow(axis, size - 1 - after, after).flip(axis)] if after else []
+        else:
+            start, end = [x.narrow(axis, 0, 1)] * before, [x.narrow(axis, size - 1, 1)] * after
+        x = torch.cat([*start, x, *end], axis)
+    return x
+
+
+@lowering("pixel-shuffle", aten.pixel_shuffle.default)
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    height, width = x.shape[-2:]
+    cells = x.reshape(-1, factor, factor, height, width).permute(0, 3, 1, 4, 2)
+    return cells.reshape(*x.shape[:-3], -1, height * factor, width * factor)
+
+
+@lowering("pixel-unshuffle", aten.pixel_unshuffle.default)
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    height, width = x.shape[-2] // factor, x.shape[-1] // factor
+    cells = x.reshape(-1, height, factor, width, factor).permute(0, 2, 4, 1, 3)
+    return cells.reshape(*x.shape[:-3], -1, height, width)
+
+
+def _whole_factors(node: Node) -> dict[str, list[int]] | None:
+    sides = list(zip(shape(node)[2:], shape(node.args[0])[2:], strict=True))
+    factors = [large // small for large, small in sides]
+    exact = all(large % small == 0 for large, small in sides) and node.args[2] in (None, factors)
+    return {"factors": factors} if exact else None
+
+
+@lowering("nearest-enlargement", aten.upsample_nearest2d.vec, when=_whole_factors)
+def nearest_enlargement(x: Tensor, *_: Any, factors: list[int]) -> Tensor:
+    batch, channels, height, width = x.shape
+    pixels = torch.cat([x.permute(0, 2, 3, 1).reshape(-1, channels)] * factors[1], 1)
+    rows = torch.cat([pixels.reshape(batch * height, -1)] * factors[0], 1)
+    return rows.reshape(batch, height * factors[0], width * factors[1], channels).permute(0, 3, 1, 2)
+
+
+def _averages_its_padding(node: Node) -> bool:
+    padding, ceil_mode, counts_padding = (*node.args[3:6], *([0], False, True)[len(node.args[3:6]) :])
+    return any(padding) and counts_padding and not ceil_mode  # type: ignore[arg-type,return-value]
+
+
+@lowering("padded-average", aten.avg_pool2d.default, when=_averages_its_padding)
+def padded_average(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *rest: Any) -> Tensor:
+    return F.avg_pool2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), kernel, stride, divisor_override=rest[2])

@@ -1,0 +1,138 @@
+"""What is exported: a built-in network or a user's module, as entry points with inputs to judge them on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from burstport.bundle import Case
+from burstport.description import Description, OutputKind
+from burstport.errors import BurstportError
+from burstport.models import EntryPoint, Network
+from burstport.scenes import Scene
+
+TRACED = "traced"
+SCENES = {
+    TRACED: Scene(seed=0),
+    "other": Scene(seed=101),
+    "dark": Scene(seed=102, stops_under=4),
+    "gradient": Scene(seed=103, kind="gradient"),
+}
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    entry_points: dict[str, EntryPoint]
+    description: Description | None = None
+    trained: bool | None = None
+
+
+def describe(module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None) -> Subject:
+    """A built-in network brings its own entry points, unless it is given inputs of another size."""
+    given = None if example_inputs is None else _as_tensors(example_inputs)
+    if isinstance(module, Network) and (given is None or _shapes(given) == _shapes(module.example_inputs())):
+        return Subject(module.description.name, module.entry_points(), module.description, module.trained)
+    if given is None:
+        raise BurstportError("Your own network needs example inputs: a tuple of tensors of the sizes to export.")
+    try:
+        results = run(module, given)
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        raise BurstportError(f"The network does not run on the example inputs: {error}") from error
+    if not all(np.isfinite(result).all() for result in results):
+        raise BurstportError("The network gives NaN or infinity on the example inputs, so nothing could be verified.")
+    inputs = tuple(f"input_{at}" for at in range(len(given)))
+    outputs = {f"output_{at}": _kind(result) for at, result in enumerate(results)}
+    return Subject(type(module).__name__, {"forward": EntryPoint(module, inputs, outputs, partial(_vary, given))})
+
+
+def golden_cases(entry: EntryPoint) -> list[Case]:
+    """The traced inputs first. A varied input that the network itself cannot take is left out."""
+    cases = []
+    for name, scene in SCENES.items():
+        inputs = entry.make_inputs(scene)
+        case = Case(name, [x.contiguous().numpy() for x in inputs], run(entry.module, inputs))
+        repeats = any(all(map(np.array_equal, case.inputs, earlier.inputs)) for earlier in cases)
+        if not cases or (not repeats and all(np.isfinite(output).all() for output in case.outputs)):
+            cases.append(case)
+    return cases
+
+
+def run(module: Callable[..., object], inputs: Sequence[Tensor]) -> list[np.ndarray]:
+    with torch.no_grad():
+        results = tree_leaves(module(*(x.clone() for x in inputs)))
+    return [result.detach().contiguous().numpy() for result in results if isinstance(result, Tensor)]
+
+
+@contextmanager
+def inference_mode(module: nn.Module) -> Iterator[None]:
+    """Switch dropout and batch statistics off, and leave the caller's module as it was."""
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def with_tile(network: Network, tile: int) -> None:
+    """Make `network` export at another tile size."""
+    description = network.description
+    smallest = 2 * description.halo + description.multiple
+    if tile % description.multiple or tile < smallest:
+        raise BurstportError(
+            f"A tile of {description.name} is a multiple of {description.multiple}, at least {smallest}; not {tile}."
+        )
+    network.description = replace(description, tile=tile)
+
+
+def _as_tensors(inputs: Sequence[Tensor] | Tensor) -> tuple[Tensor, ...]:
+    tensors = []
+    for at, x in enumerate([inputs] if isinstance(inputs, Tensor | np.ndarray) else inputs):
+        if not isinstance(x, Tensor | np.ndarray):
+            raise BurstportError(
+                f"Example input {at} is {type(x).__name__}, not a tensor. Fix its value in the module."
+            )
+        x = torch.as_tensor(x).detach()
+        if x.is_floating_point() and x.dtype != torch.float32:
+            raise BurstportError(f"Example input {at} is {x.dtype}. Export from float32, and choose a precision.")
+        if x.device.type != "cpu":
+            raise BurstportError(f"Example input {at} is on {x.device}. Move the network and its inputs to the CPU.")
+        tensors.append(x.contiguous())
+    return tuple(tensors)
+
+
+def _shapes(tensors: Sequence[Tensor]) -> list[torch.Size]:
+    return [x.shape for x in tensors]
+
+
+def _looks_like_picture(x: np.ndarray) -> bool:
+    return x.ndim >= 3 and x.shape[-3] in (1, 3, 4) and min(x.shape[-2:]) >= 8 and x.dtype.kind == "f"
+
+
+def _kind(output: np.ndarray) -> OutputKind:
+    if output.dtype.kind != "f":
+        return "index"
+    return "display" if _looks_like_picture(output) and output.min() > -0.25 and 0.1 < output.max() < 1.5 else "tensor"
+
+
+def _vary(examples: tuple[Tensor, ...], scene: Scene) -> tuple[Tensor, ...]:
+    """Pictures in [0, 1] become the scene. Other floats are shuffled, which keeps the range that they must be in."""
+    if scene == SCENES[TRACED]:
+        return examples
+    rng = np.random.default_rng(scene.seed)
+
+    def vary(x: np.ndarray) -> np.ndarray:
+        if _looks_like_picture(x) and x.min() >= 0 and x.max() <= 1:
+            picture = np.moveaxis(scene.draw(*x.shape[-2:]), -1, 0)[np.arange(x.shape[-3]) % 3]
+            return (0.98 * picture + 0.02 * x) * np.float32(2**-scene.stops_under)
+        return rng.permutation(x.ravel()).reshape(x.shape) if x.dtype.kind == "f" and scene.kind == "shapes" else x
+
+    return tuple(torch.from_numpy(vary(x.numpy())) for x in examples)

@@ -1,0 +1,89 @@
+"""ONNX, for ONNX Runtime."""
+
+from typing import Any
+
+import torch
+
+from burstport.errors import BurstportError
+
+from ..graph import DEFORM_CONV, to_exported_program
+from ..lowerings import indexing, layouts, matmul, scan, windows
+from .target import Converted, Job, Target
+
+# DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
+OPSET = 19
+
+LOWERINGS = (
+    scan.scan_lanes,
+    matmul.attention,
+    matmul.linear,
+    windows.overlapping_windows,
+    windows.sliding_windows,
+    windows.pixel_unshuffle,  # SpaceToDepth, which exporters use for it, orders the channels differently
+    indexing.single_part,
+    layouts.fuse_layouts(largest_rank=6),
+)
+
+
+def convert(job: Job) -> Converted:
+    import onnx_ir
+
+    exported = to_exported_program(job.program)
+    try:
+        program = torch.onnx.export(
+            exported,
+            input_names=[spec.name for spec in job.inputs],
+            output_names=[spec.name for spec in job.outputs],
+            opset_version=OPSET,
+            custom_translation_table={DEFORM_CONV: _deform_conv},
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise BurstportError(f"ONNX has no form for part of this network: {cause}") from error
+    assert program is not None
+    modules = {n.name: n.meta.get("custom", {}).get("module", "") for n in program.exported_program.graph.nodes}  # type: ignore[union-attr]
+    nodes = {}
+    for node in program.model.graph:
+        nodes[str(node.name)] = modules.get(str(node.name).removeprefix("node_"), "")
+        node.metadata_props.clear()  # stack traces, with the paths of this computer
+    program.model.graph.metadata_props.clear()
+    onnx_ir.save(program.model, job.path)
+    return Converted(nodes)
+
+
+def _deform_conv(
+    input: Any,
+    weight: Any,
+    offset: Any,
+    mask: Any,
+    bias: Any,
+    stride_h: int,
+    stride_w: int,
+    pad_h: int,
+    pad_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    groups: int,
+    offset_groups: int,
+    use_mask: bool,
+) -> Any:
+    from onnxscript import opset19
+
+    return opset19.DeformConv(
+        input,
+        weight,
+        offset,
+        bias,
+        mask if use_mask else None,
+        dilations=[dilation_h, dilation_w],
+        group=groups,
+        offset_group=offset_groups,
+        pads=[pad_h, pad_w, pad_h, pad_w],
+        strides=[stride_h, stride_w],
+    )
+
+
+TARGETS = {
+    "onnx": Target("onnx", "onnx", ("onnx", "onnxscript", "onnxruntime"), ".onnx", ("fp32",), LOWERINGS, convert)
+}

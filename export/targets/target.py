@@ -1,0 +1,43 @@
+"""A target is data: its limits, the lowerings that it wants, and its converter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch.fx import GraphModule
+
+from burstport.bundle import Stray, TensorSpec
+
+from ..lowerings import Lowering
+
+
+@dataclass(frozen=True)
+class Job:
+    """One lowered entry point, and the file to write."""
+
+    program: GraphModule
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    precision: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Converted:
+    """What a converter reports of its artifact."""
+
+    nodes: dict[str, str]  # the PyTorch module behind each node
+    delegate_calls: int | None = None
+    outside_delegate: list[Stray] = field(default_factory=list)
+    arena_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    extra: str  # the pip extra that installs it
+    packages: tuple[str, ...]  # importable names; the manifest records their versions
+    suffix: str
+    precisions: tuple[str, ...]
+    lowerings: Sequence[Lowering]
+    convert: Callable[[Job], Converted]

@@ -1,0 +1,50 @@
+"""ExecuTorch on a CPU, through the XNNPACK delegate."""
+
+from ..lowerings import deform, elementwise, indexing, layouts, matmul, reductions, scan, warp, windows
+from .executorch import write_program
+from .target import Converted, Job, Target
+
+LOWERINGS = (
+    # Past nine copies, looking up four corners is less work.
+    deform.deform_conv_shifts(most_copies=9, force_planar=True),
+    deform.deform_conv_rows,
+    warp.warp_shifts(most_copies=9, force_planar=True),
+    warp.warp_rows,
+    scan.scan_lanes,
+    matmul.attention,
+    matmul.correlation,
+    matmul.linear,
+    matmul.batched_product,
+    windows.overlapping_windows,
+    windows.sliding_windows,
+    windows.roll,
+    windows.border,
+    windows.pixel_shuffle,
+    windows.pixel_unshuffle,
+    windows.nearest_enlargement,
+    windows.padded_average,
+    indexing.select,
+    indexing.split,
+    indexing.strided_slice,
+    indexing.flip,
+    indexing.repeat,
+    indexing.expand,
+    indexing.single_part,
+    reductions.sums,
+    reductions.layer_norm,
+    reductions.softmax,
+    elementwise.softplus,
+    elementwise.power,
+    elementwise.reciprocal,
+    elementwise.operands,
+    layouts.fuse_layouts(largest_rank=6),
+)
+
+
+def convert(job: Job) -> Converted:
+    from .xnnpack_partitioner import InOrderPartitioner
+
+    return write_program(job, InOrderPartitioner())
+
+
+TARGETS = {"executorch": Target("executorch", "executorch", ("executorch",), ".pte", ("fp32",), LOWERINGS, convert)}

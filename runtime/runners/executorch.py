@@ -1,0 +1,94 @@
+"""ExecuTorch's own runtime, with XNNPACK and the portable kernels."""
+
+import importlib.metadata
+import os
+import re
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burstport.errors import BurstportError, require
+
+from . import Evidence
+
+require("executorch", "executorch", "torch")
+import torch  # noqa: E402
+from executorch.extension.pybindings import portable_lib  # noqa: E402
+
+_loaded: "weakref.WeakSet[ExecuTorchRunner]" = weakref.WeakSet()
+
+
+class ExecuTorchRunner:
+    runtime = f"executorch {importlib.metadata.version('executorch')}"
+    evidence: Evidence = "host"
+
+    def __init__(self, artifact: Path, threads: int) -> None:
+        self.artifact, self.threads = artifact, threads
+        self.method: Any = None
+        self._load()
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if self.method is None:
+            self._load()
+        return [output.contiguous().numpy() for output in self.method(_tensors(inputs))]
+
+    def profile(self, inputs: Sequence[np.ndarray]) -> dict[str, float]:
+        from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
+
+        with tempfile.TemporaryDirectory() as folder, _without_native_log():
+            _use_threads(self.threads)
+            module = portable_lib._load_for_executorch(str(self.artifact), enable_etdump=True)
+            for _ in range(2):
+                module.forward(_tensors(inputs))
+            module.write_etdump_result_to_file(f"{folder}/run.etdp")
+            last_run = deserialize_from_etdump_flatcc(Path(folder, "run.etdp").read_bytes()).run_data[-1]
+        totals: dict[str, float] = Counter()
+        for event in (item.profile_event for item in last_run.events if item.profile_event):
+            delegated, portable = event.delegate_debug_id_str, (event.name or "").partition("native_call_")[2]
+            if delegated or portable:
+                name = re.sub(r" #\d+$", "", delegated) if delegated else f"{portable} (outside the delegate)"
+                totals[name] += (event.end_time - event.start_time) / 1e6
+        return dict(totals)
+
+    def _load(self) -> None:
+        try:
+            with _without_native_log():
+                _use_threads(self.threads)
+                program = portable_lib._load_program(
+                    str(self.artifact), program_verification=portable_lib.Verification.InternalConsistency
+                )
+                self.method = program.load_method("forward")
+        except RuntimeError as error:
+            raise BurstportError(f"ExecuTorch cannot load {self.artifact}: {error}") from error
+        _loaded.add(self)
+
+
+def _tensors(inputs: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    return [torch.from_numpy(np.require(array, requirements="CW")) for array in inputs]
+
+
+def _use_threads(threads: int) -> None:
+    """The process has one thread pool. Loaded methods point into it, so they are dropped before it is replaced."""
+    if portable_lib._threadpool_get_thread_count() != threads:
+        for runner in _loaded:
+            runner.method = None
+        portable_lib._unsafe_reset_threadpool(threads)
+
+
+@contextmanager
+def _without_native_log() -> Iterator[None]:
+    """The runtime reports on standard error each CPU description file that it does not find."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
