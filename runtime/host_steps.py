@@ -8,7 +8,7 @@ import numpy as np
 from burstport.burst.gather import network_inputs
 from burstport.description import Description
 from burstport.errors import BurstportError
-from burstport.media.folders import list_files, raw_frames
+from burstport.media.folders import list_files, live_files, raw_frames
 
 from . import raw_steps
 from .engine import Engine
@@ -56,4 +56,4 @@ def record_inputs(engine: Engine, inputs: Sequence[Path], most: int) -> dict[str
 
     from . import live_pipeline
 
-    return live_pipeline.record_inputs(engine, read_live_photo(files), most)
+    return live_pipeline.record_inputs(engine, read_live_photo(live_files(files)), most)

@@ -9,7 +9,7 @@ import numpy as np
 
 from burstport.errors import BurstportError
 from burstport.files import check_destination
-from burstport.media.folders import base_first, list_files, raw_frames
+from burstport.media.folders import base_first, list_files, live_files, raw_frames
 from burstport.media.framing import Crop, fitted_size, shrink
 from burstport.media.photo import Photo, output_format
 from burstport.media.tiff import check_tiff_size
@@ -76,9 +76,9 @@ def run(
 
         from .live_pipeline import enhance_live_photo
 
-        live = read_live_photo(files)
+        live = read_live_photo(live_files(files))
         _check_output(output, live.sources, overwrite=overwrite)
-        kept = np.s_[:] if window is None else window.slices(*live.cover.shape[:2])
+        kept = np.s_[:] if window is None else window.slices(*live.cover.pixels.shape[:2])
         photo = enhance_live_photo(engine_for("live-photo"), live, at, progress)
         photo = replace(photo, pixels=photo.pixels[kept])
 
@@ -98,7 +98,7 @@ def make_contact_sheet(inputs: Inputs, output: str | Path | None = None, *, over
     _check_output(output, named, overwrite=overwrite)
     if raw_frames(files):
         raise BurstportError("A contact sheet shows a Live or Motion Photo, and these are RAW frames. Use --base.")
-    live = read_live_photo(files)
+    live = read_live_photo(live_files(files))
     sheet = replace(contact_sheet(live), sources=tuple(live.sources))
     if output is not None:
         sheet.save(output, overwrite=overwrite)

@@ -14,7 +14,8 @@ from PIL.ExifTags import IFD, Base
 from raw_helpers import COLOUR, AveragingEngine, make_burst, sample_mosaic, smooth_picture, write_burst
 
 from burstport.errors import BurstportError
-from burstport.media.folders import base_first, list_files, raw_frames
+from burstport.media.folders import base_first, list_files, live_files, raw_frames
+from burstport.media.photo import Photo
 from burstport.media.raw_exif import read_raw_exif
 from burstport.media.raw_writer import write_raw
 from burstport.runtime.photo import run
@@ -88,6 +89,16 @@ def test_a_converted_copy_is_not_a_second_frame(tmp_path):
     for name in ("a.CR2", "a.dng", "b.CR2"):
         (tmp_path / name).touch()
     assert [path.name for path in raw_frames(list_files([tmp_path]))] == ["a.CR2", "b.CR2"]
+
+
+def test_a_live_photos_folder_may_hold_sidecars_and_earlier_results(tmp_path):
+    for name in ("a.AAE", "a.HEIC", "a.MOV"):
+        (tmp_path / name).touch()
+    for suffix in ("jpg", "heic", "dng"):
+        Photo(np.zeros((64, 64, 3), np.uint8)).save(tmp_path / f"result.{suffix}")
+    files = list_files([tmp_path])
+    assert raw_frames(files) == []
+    assert [path.name for path in live_files(files)] == ["a.HEIC", "a.MOV"]
 
 
 def test_the_base_frame_is_chosen_by_number_name_or_path(tmp_path):

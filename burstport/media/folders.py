@@ -51,6 +51,12 @@ def raw_frames(files: Sequence[Path]) -> list[Path]:
     return frames or (raws if len(raws) == len(files) else [])
 
 
+def live_files(files: Sequence[Path]) -> list[Path]:
+    """The stills and videos among `files`, less sidecars and earlier results; or all, if that leaves none."""
+    suffixes = {".heic", ".heif", ".jpg", ".jpeg", ".mov", ".mp4"}
+    return [path for path in files if path.suffix.lower() in suffixes and not is_own_output(path)] or list(files)
+
+
 def base_first(frames: list[Path], base: int | str | Path | None) -> list[Path]:
     """Move the base frame to the front. It is given by its path, its name, or its number from 1."""
     if base is None:
