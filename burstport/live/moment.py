@@ -1,0 +1,146 @@
+"""The host's work before the tiles: one frame of a Live Photo, with its neighbours and the cover laid onto it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from burstport.live.colour import calibrate, likeness, local_correction, trust_in_cover
+from burstport.live.registration import MATCH_GRID, cover_flow, neighbour_flow
+from burstport.live.sampling import Size, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
+
+THUMBNAIL = 2 * MATCH_GRID
+NEIGHBOURS = 8
+GUIDANCE_STRIDE = 8
+
+# The network's whole-picture stage: two (1, 3, THUMBNAIL, THUMBNAIL) pictures -> guidance and matches.
+Survey = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
+
+
+class Tile(NamedTuple):
+    """The picture inputs of the per-tile stage, float32, for H × W output pixels."""
+
+    frame: np.ndarray  # (3, H, W): the colour-matched frame, enlarged
+    detail: np.ndarray  # (3, H, W): trust × (registered cover − frame)
+    trust: np.ndarray  # (1, H/2, W/2)
+    neighbours: np.ndarray  # (NEIGHBOURS, H/2, W/2): registered luma − the frame's; 0 for a missing frame
+
+
+class Registered(NamedTuple):
+    """The cover as seen from a frame, at the frame's size."""
+
+    flow: np.ndarray
+    picture: np.ndarray  # float32 RGB
+    inside: np.ndarray  # 1 where the cover has the pixel, else 0
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Everything that tiles are cut from. A pixel's inputs depend on its place alone, never on the tiling."""
+
+    cover: np.ndarray  # uint8, at the output's size
+    frame: np.ndarray  # float32, colour-matched, at the video's size; so are the next three
+    flow: np.ndarray  # to the cover, in output pixels
+    trust: np.ndarray
+    luma: np.ndarray
+    neighbours: list[tuple[np.ndarray, np.ndarray]]  # luma, and the flow to it in video pixels
+    thumbnails: tuple[np.ndarray, np.ndarray]
+    guidance: np.ndarray  # (channels, rows, columns) over the whole picture
+    likeness: float  # of the cover and the frame that colour was calibrated on
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.cover)
+
+    def tile(self, top: int, left: int, height: int, width: int) -> Tile:
+        """Inputs for a window of the output, which may overhang the picture: there the edge repeats."""
+        window = (top, left, height, width)
+        at = self.positions(window, 1, size_of(self.frame))
+        frame = sample(self.frame, at, cv2.INTER_CUBIC)
+        in_cover = self.positions(window, 1, self.size) + sample(self.flow, at)
+        detail = to_unit(sample(self.cover, in_cover, cv2.INTER_CUBIC)) - frame
+        detail = _planes(detail) * sample(self.trust, at)
+
+        at = self.positions(window, 2, size_of(self.frame))
+        differences = np.zeros((NEIGHBOURS, height // 2, width // 2), np.float32)
+        if self.neighbours:
+            own = sample(self.luma, at, cv2.INTER_CUBIC)
+            in_flow = self.positions(window, 2, size_of(self.neighbours[0][1]))
+            for slot, (plane, flow) in enumerate(self.neighbours):
+                np.subtract(sample(plane, at + sample(flow, in_flow), cv2.INTER_CUBIC), own, out=differences[slot])
+        return Tile(_planes(frame), detail, sample(self.trust, at)[None], differences)
+
+    def tile_guidance(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        """The survey's guidance under a window: (channels, height/8, width/8), bilinear."""
+        at = self.positions((top, left, height, width), GUIDANCE_STRIDE, size_of(self.guidance[0]))
+        return np.stack([sample(plane, at) for plane in self.guidance])
+
+    def place(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        """Where a window lies, as (2, height/8, width/8) x and y from −1 to 1 across the picture."""
+        return _planes(self.positions((top, left, height, width), GUIDANCE_STRIDE, (1, 1)) * 2)
+
+    def positions(self, window: tuple[int, int, int, int], stride: int, source: Size) -> np.ndarray:
+        """Centres of a window's stride × stride cells, in a `source`-sized picture of the same view."""
+        rows, columns = (
+            np.clip(start + np.arange(0, length, stride) + stride / 2, 0.5, whole - 0.5) * (side / whole) - 0.5
+            for start, length, whole, side in zip(window[:2], window[2:], self.size, source, strict=True)
+        )
+        return grid(rows, columns)
+
+
+def prepare(
+    survey: Survey, target: np.ndarray, neighbours: Sequence[np.ndarray], cover: np.ndarray, anchor: np.ndarray | None
+) -> Moment:
+    """Register and colour-match. All pictures are uint8 RGB, and `neighbours` are ordered nearest in time first.
+
+    `anchor` is the frame taken with the cover. Colour is calibrated on it, or on the target when there is none.
+    """
+    size = size_of(target)
+    small, cover_thumbnail = resize(cover, size), thumbnail(cover)
+    paired = target if anchor is None else anchor
+    seen = register(paired, small, survey(thumbnail(paired), cover_thumbnail)[1][0])
+    colour_map = calibrate(to_unit(paired), seen.picture, seen.inside)
+    alike = likeness(to_unit(paired), seen.picture)
+
+    frame = colour_map(to_unit(target))
+    thumbnails = thumbnail(np.rint(frame * 255).astype(np.uint8)), cover_thumbnail
+    guidance, matches = survey(*thumbnails)
+    if anchor is not None:
+        seen = register(target, small, matches[0])
+    frame = np.clip(frame + local_correction(frame, seen.picture, seen.inside), 0, 1)
+
+    curve, own = colour_map.tone_curve(), luma(target)
+    registered = []
+    for neighbour in map(luma, neighbours[:NEIGHBOURS]):
+        flow = neighbour_flow(own, neighbour)
+        registered.append((cv2.LUT(neighbour, curve), scale_xy(flow, size[1] / flow.shape[1], size[0] / flow.shape[0])))
+    flow = scale_xy(seen.flow, cover.shape[1] / size[1], cover.shape[0] / size[0])
+    trust = trust_in_cover(frame, seen.picture, seen.inside)
+    return Moment(cover, frame, flow, trust, cv2.LUT(own, curve), registered, thumbnails, guidance[0], alike)
+
+
+def prepare_clip(survey: Survey, frames: Sequence[np.ndarray] | np.ndarray, cover: np.ndarray) -> Moment:
+    """`prepare` for evenly spaced frames whose middle one is the target."""
+    middle = len(frames) // 2
+    order = sorted(range(len(frames)), key=lambda index: abs(index - middle))
+    return prepare(survey, frames[middle], [frames[index] for index in order[1:]], cover, None)
+
+
+def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Registered:
+    """Lay the cover, already reduced to the frame's size, onto the frame."""
+    flow = cover_flow(frame, cover, matches)
+    height, width = size_of(frame)
+    positions = pixel_grid((height, width)) + flow
+    inside = to_unit(cv2.inRange(positions, np.array([-1.0, -1.0]), np.array([width, height], float)))
+    return Registered(flow, sample(to_unit(cover), positions, cv2.INTER_CUBIC), inside)
+
+
+def thumbnail(picture: np.ndarray) -> np.ndarray:
+    """The survey's input: the whole uint8 picture squeezed into a square, (1, 3, THUMBNAIL, THUMBNAIL)."""
+    return _planes(to_unit(resize(picture, (THUMBNAIL, THUMBNAIL))))[None]
+
+
+def _planes(image: np.ndarray) -> np.ndarray:
+    return np.stack(cv2.split(image))

@@ -1,0 +1,117 @@
+"""Where each pixel of the chosen frame lies in its neighbours and in the cover.
+
+A flow is (height, width, 2): the position in the other picture minus the pixel's own, x first.
+"""
+
+import cv2
+import numpy as np
+
+from burstport.live.sampling import Size, blur, fit_within, luma, pixel_grid, resize, resize_flow, sample, size_of
+
+# The survey compares square patches of a MATCH_GRID² reduction of each whole picture.
+MATCH_GRID = 64
+MATCH_PATCH = 4
+
+COARSE_SIDE = 480
+NEIGHBOUR_SIDE = 720
+_SMALLEST_FLOW_SIDE = 32
+_FEWEST_AGREEING_MATCHES = 24
+
+
+def dense_flow(first: np.ndarray, second: np.ndarray, seed: np.ndarray | None = None, finest: int = 0) -> np.ndarray:
+    """DIS flow between two uint8 luma planes, down to pyramid level `finest`. `seed` is tried at every level."""
+    if min(first.shape) < _SMALLEST_FLOW_SIDE:
+        return np.zeros((*first.shape, 2), np.float32)
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    search.setFinestScale(finest)
+    search.setVariationalRefinementIterations(3)
+    return search.calc(first, second, seed)  # type: ignore[arg-type]
+
+
+def neighbour_flow(target: np.ndarray, neighbour: np.ndarray) -> np.ndarray:
+    """The flow between two luma planes, on a grid of at most NEIGHBOUR_SIDE."""
+    size = fit_within(size_of(target), NEIGHBOUR_SIDE)
+    return dense_flow(resize(target, size), resize(neighbour, size))
+
+
+def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """The flow from a frame to the cover, both uint8 RGB at the frame's size, refined from the survey's matches."""
+    size = size_of(frame)
+    first = luma(frame)
+    second = _match_histogram(luma(cover), first)
+    queries, found = _match_positions(matches, size)
+    view = _fit_view(np.broadcast_to(queries, found.shape), found, max(size) / MATCH_GRID)
+    view = _refine_view(first, second, view)
+
+    # The view explains the camera. What is left is parallax and things that moved, which the matches seed.
+    pixels = pixel_grid(size)
+    second = sample(second, cv2.perspectiveTransform(pixels, view), cv2.INTER_CUBIC)
+    moved = cv2.perspectiveTransform(np.median(found, axis=0), np.linalg.inv(view)) - queries
+    seed = cv2.resize(moved, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    rest = _steady(dense_flow(first, second, seed, finest=int(max(size) > 2 * COARSE_SIDE)), first, second)
+    return cv2.perspectiveTransform(pixels + rest, view) - pixels
+
+
+def _match_positions(matches: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """Centres in frame pixels of the queries (rows, columns, 2) and of their matches (3, rows, columns, 2)."""
+    row, column = np.divmod(matches.astype(np.int64), MATCH_GRID - MATCH_PATCH + 1)
+    corners = pixel_grid(size_of(row[0])) * MATCH_PATCH, np.stack([column, row], axis=-1)
+    cell = np.array(size[::-1]) / MATCH_GRID
+    queries, found = (((corner + MATCH_PATCH / 2) * cell - 0.5).astype(np.float32) for corner in corners)
+    return queries, found
+
+
+def _fit_view(points: np.ndarray, found: np.ndarray, tolerance: float) -> np.ndarray:
+    """The similarity that most matches agree on, as a 3×3 matrix; the identity when too few do."""
+    pairs = np.unique(np.concatenate([points, found], axis=-1).reshape(-1, 4), axis=0)  # sorted: rank does not matter
+    view, agreeing = cv2.estimateAffinePartial2D(
+        pairs[:, :2].copy(), pairs[:, 2:].copy(), ransacReprojThreshold=tolerance
+    )
+    if view is None or agreeing.sum() < _FEWEST_AGREEING_MATCHES or not 0.25 < np.linalg.det(view[:, :2]) < 4:
+        return np.eye(3)
+    return np.vstack([view, [0, 0, 1]])
+
+
+def _refine_view(first: np.ndarray, second: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """A homography fitted to a coarse dense flow, where the frame has texture."""
+    size = size_of(first)
+    coarse, pixels = fit_within(size, COARSE_SIDE), pixel_grid(size)
+    warped = sample(second, cv2.perspectiveTransform(pixels, view))
+    flow = resize_flow(dense_flow(resize(first, coarse), resize(warped, coarse)), size)
+    step = max(1, max(size) // 48)
+    texture = _texture(first)[::step, ::step]
+    textured = texture >= np.median(texture)
+    points, moved = pixels[::step, ::step][textured], flow[::step, ::step][textured]
+    rest, _ = cv2.findHomography(points, points + moved, cv2.RANSAC, 0.5 * size[0] / coarse[0])
+    corners = pixels[np.ix_([0, -1], [0, -1])]
+    if rest is None or not np.abs(cv2.perspectiveTransform(corners, rest) - corners).max() < max(size) / 8:
+        return view
+    return view @ rest
+
+
+def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Prefer a smoothed flow wherever it fits about as well: noise in a flow would bend the cover's straight lines."""
+    weight = _texture(first) + 0.1
+    weighted = cv2.merge([flow[..., 0] * weight, flow[..., 1] * weight, weight])
+    size = size_of(first)
+    pooled = resize(blur(resize(weighted, (size[0] // 4 + 1, size[1] // 4 + 1)), 1.5), size)
+    smooth = pooled[..., :2] / pooled[..., 2:]
+    pixels, target, source = pixel_grid(size), first.astype(np.float32), second.astype(np.float32)
+
+    def misfit(candidate: np.ndarray) -> np.ndarray:
+        error = sample(source, pixels + candidate, cv2.INTER_CUBIC) - target
+        return blur(np.square(error - blur(error, 2)), 3) + 2
+
+    share = np.clip((misfit(smooth) / misfit(flow) - 1.15) / 0.3, 0, 1)
+    return smooth + share[..., None] * (flow - smooth)
+
+
+def _texture(plane: np.ndarray) -> np.ndarray:
+    plane = plane.astype(np.float32)
+    return blur(np.abs(plane - blur(plane, 1.5)), 1.5)
+
+
+def _match_histogram(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Give `plane` the tones of `like`, so that flow compares structure and not two tone curves."""
+    ranks, wanted = (np.bincount(each[::2, ::2].ravel(), minlength=256).cumsum() for each in (plane, like))
+    return cv2.LUT(plane, np.rint(np.interp(ranks, wanted, np.arange(256))).astype(np.uint8))

@@ -1,0 +1,65 @@
+"""Resampling, with pixel centres aligned as in `cv2.resize` throughout."""
+
+import cv2
+import numpy as np
+
+Size = tuple[int, int]  # height, width
+
+
+def size_of(image: np.ndarray) -> Size:
+    return image.shape[0], image.shape[1]
+
+
+def resize(image: np.ndarray, size: Size, enlarging: int = cv2.INTER_LINEAR) -> np.ndarray:
+    """Area-average when shrinking, interpolate otherwise."""
+    shrinking = size[0] <= image.shape[0] and size[1] <= image.shape[1]
+    return cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA if shrinking else enlarging)
+
+
+def fit_within(size: Size, side: int) -> Size:
+    """`size`, reduced so that neither side exceeds `side`."""
+    factor = min(1.0, side / max(size))
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def grid(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """(len(rows), len(columns), 2) float32 positions, x first."""
+    positions = np.empty((len(rows), len(columns), 2), np.float32)
+    positions[..., 0], positions[..., 1] = columns, rows[:, None]
+    return positions
+
+
+def pixel_grid(size: Size) -> np.ndarray:
+    return grid(np.arange(size[0]), np.arange(size[1]))
+
+
+def sample(image: np.ndarray, positions: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+    """Read `image` at `positions`, repeating its edge."""
+    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+
+
+def resize_flow(flow: np.ndarray, size: Size) -> np.ndarray:
+    """The same motion on another pixel grid, in that grid's pixels."""
+    return scale_xy(resize(flow, size), size[1] / flow.shape[1], size[0] / flow.shape[0])
+
+
+def scale_xy(vectors: np.ndarray, x: float, y: float) -> np.ndarray:
+    return cv2.transform(vectors, np.diag([x, y]))
+
+
+def blur(image: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def luma(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def to_bytes(image: np.ndarray) -> np.ndarray:
+    """uint8 from either uint8 or floats in [0, 1]."""
+    return image if image.dtype == np.uint8 else np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)
+
+
+def to_unit(image: np.ndarray) -> np.ndarray:
+    """float32 in [0, 1] from uint8."""
+    return np.multiply(image, np.float32(1 / 255), dtype=np.float32)

@@ -1,0 +1,151 @@
+"""A Live Photo made from one ordinary photo: a shaky, degraded clip, and a cover from another viewpoint and moment."""
+
+import string
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from burstport.live.sampling import Size, blur, grid, luma, pixel_grid, resize, size_of, to_bytes, to_unit
+from burstport.scenes import Scene
+
+FRAMES = 9
+Codec = Literal["h264", "hevc"]
+
+
+@dataclass(frozen=True)
+class SimulatedClip:
+    frames: np.ndarray  # (FRAMES, h, w, 3) uint8; the middle one is the target
+    cover: np.ndarray  # (H, W, 3) uint8
+    truth: np.ndarray  # (H, W, 3) float32: the target's view and moment, as the photo pipeline would have taken it
+
+
+def scene_clip(scene: Scene, height: int, width: int) -> SimulatedClip:
+    """A clip of a generated scene. It is not compressed, so it needs no codec."""
+    picture = scene.draw(height, width) * np.float32(2 ** (-scene.stops_under / 2.2))
+    return simulate_clip(picture, scene.seed, codec=None, things=0 if scene.kind == "gradient" else 2)
+
+
+def simulate_clip(
+    photo: np.ndarray,
+    seed: int | np.random.Generator,
+    codec: Codec | None = "h264",
+    scale: float | None = None,
+    things: int | None = None,
+) -> SimulatedClip:
+    """Simulate from float32 sRGB. `scale` (cover pixels per video pixel) and the moving `things` default to random."""
+    rng = np.random.default_rng(seed)
+    size = size_of(photo)
+    scale = scale or rng.uniform(2.0, 3.2)
+    video = (max(16, 2 * round(size[0] / scale / 2)), max(16, 2 * round(size[1] / scale / 2)))
+    world = _World(photo, int(rng.integers(1, 4)) if things is None else things, rng)
+
+    rows, columns = ((np.arange(side) + 0.5) * whole / side - 0.5 for side, whole in zip(video, size, strict=True))
+    layers = world.layers(softness=scale * rng.uniform(0.25, 0.5))
+    drift, look = rng.normal(0, 0.6, 8), _VideoLook(video, rng)
+    frames = []
+    for time in np.arange(FRAMES) - FRAMES // 2:
+        view = _view(size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), shift=1.5, bend=0.3)
+        frames.append(look(world.render(layers, grid(rows, columns), view, time), rng))
+    clip = np.stack(frames)
+    if codec is not None:
+        from burstport.media.video_codec import compress
+
+        clip = compress(clip, codec, quality=int(rng.integers(17, 29)), full_range=rng.random() < 0.7)
+
+    layers, pixels = world.layers(softness=0), pixel_grid(size)
+    time = rng.choice([-1, 1]) * rng.uniform(4, 36)
+    view = _view(size, rng.normal(0, 1, 8), shift=min(size) * 0.002 * abs(time), bend=min(size) * 0.0006 * abs(time))
+    cover = world.render(layers, pixels, view, time)
+    cover = to_bytes(cover + rng.standard_normal((*size, 1), np.float32) * rng.uniform(0, 0.006))
+    if rng.random() < 0.35:
+        _stamp(cover, rng)
+    return SimulatedClip(clip, cover, np.clip(world.render(layers, pixels, np.eye(3), 0), 0, 1))
+
+
+class _World:
+    """A background with parallax and a restless patch (leaves, water), behind things that move and change shape."""
+
+    def __init__(self, photo: np.ndarray, things: int, rng: np.random.Generator) -> None:
+        self.size = size = size_of(photo)
+        restless = np.clip(_noise(size, 160, 1, rng) - 0.6, 0, 1) * (things > 0)
+        parallax = _noise(size, 200, 1, rng) * rng.normal(0, 0.04, 2).astype(np.float32)
+        self.pictures = [photo]
+        self.velocities = [parallax + restless * _noise(size, 10, 2, rng) * rng.uniform(0, 0.3)]  # pixels per frame
+        for _ in range(things):
+            centre, radius = rng.uniform(0.1, 0.9, 2) * size[::-1], min(size) * rng.uniform(0.08, 0.28)
+            distance = cv2.magnitude(*cv2.split(pixel_grid(size) - centre.astype(np.float32)))[..., None]
+            outline = radius * (1 + 0.2 * _noise(size, radius * 0.7, 1, rng))
+            texture = np.roll(photo[::-1, ::-1], rng.integers(0, size), axis=(0, 1))
+            self.pictures.append(np.dstack([texture, np.clip(outline - distance, 0, 1)]).astype(np.float32))
+            pace = rng.normal(0, rng.choice([0.3, 1.5, 3.0]), 2).astype(np.float32)
+            self.velocities.append(pace + _noise(size, 48, 2, rng) * rng.uniform(0, 0.4))
+
+    def layers(self, softness: float) -> list[np.ndarray]:
+        return [blur(picture, softness) if softness else picture for picture in self.pictures]
+
+    def render(self, layers: list[np.ndarray], pixels: np.ndarray, view: np.ndarray, time: float) -> np.ndarray:
+        positions = cv2.perspectiveTransform(pixels, view)
+        picture = None
+        for layer, velocity in zip(layers, self.velocities, strict=True):
+            moved = positions - np.float32(time) * _mirrored(velocity, positions, cv2.INTER_LINEAR)
+            seen = _mirrored(layer, moved, cv2.INTER_CUBIC)
+            picture = seen if picture is None else picture + np.clip(seen[..., 3:], 0, 1) * (seen[..., :3] - picture)
+        assert picture is not None
+        return picture
+
+
+class _VideoLook:
+    """What a phone's video pipeline does differently: noise, sharpening, tone, colour, and no local tone mapping."""
+
+    def __init__(self, size: Size, rng: np.random.Generator) -> None:
+        grey = np.tile([0.299, 0.587, 0.114], (3, 1))
+        self.mixing = grey + rng.uniform(0.75, 1.15) * (np.eye(3) - grey) + rng.normal(0, 0.015, (3, 3))
+        self.gain = np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.03) * _noise(size, max(size) / 2.5, 1, rng))
+        self.gamma, self.contrast = np.exp(rng.normal(0, 0.12)), rng.uniform(-0.15, 0.35)
+        self.clarity, self.sharpening = rng.normal(0, 0.08), rng.uniform(0, 0.7) * (rng.random() < 0.6)
+        self.noise, self.shake = np.exp(rng.uniform(np.log(0.003), np.log(0.03))), rng.choice([0, 0.5, 1.0])
+
+    def __call__(self, picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.shake:
+            across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6, 2))
+            picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
+        picture = picture + rng.standard_normal((*size_of(picture), 1), np.float32) * np.float32(self.noise)
+        plane = luma(picture)
+        crispness = self.sharpening * (plane - blur(plane, 1.0)) + self.clarity * (plane - blur(plane, 4.0))
+        picture = cv2.transform(picture + crispness[..., None].astype(np.float32), self.mixing)
+        picture = np.clip(picture * self.gain.astype(np.float32), 0, 1) ** np.float32(self.gamma)
+        return to_bytes(picture + np.float32(self.contrast) * (picture * picture * (3 - 2 * picture) - picture))
+
+
+def _view(size: Size, draws: np.ndarray, shift: float, bend: float) -> np.ndarray:
+    """A homography from eight unit draws: a shift, a turn, a zoom and a tilt. `bend` is in pixels at the corners."""
+    corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], float)
+    turn = np.array([[draws[2], -draws[3]], [draws[3], draws[2]]])
+    tilt = 0.3 * corners.prod(axis=1, keepdims=True) * draws[4:6] + 0.2 * corners * draws[6:]
+    start = (corners + 1) / 2 * size[::-1]
+    end = start + shift * draws[:2] + bend * (corners @ turn + tilt)
+    return cv2.getPerspectiveTransform(start.astype(np.float32), end.astype(np.float32))
+
+
+def _stamp(cover: np.ndarray, rng: np.random.Generator) -> None:
+    """Write on the cover alone, as a phone's watermark does."""
+    stamped = cover.copy()
+    for _ in range(rng.integers(1, 4)):
+        text = "".join(rng.choice(list(string.ascii_letters + string.digits + "  "), rng.integers(6, 16)))
+        at, scale = rng.uniform(0, [0.7, 1]) * size_of(cover)[::-1], rng.uniform(0.4, 2.0)
+        shade = [int(rng.choice([255, 255, 230, 20]))] * 3
+        cv2.putText(stamped, text, at.astype(int).tolist(), 0, scale, shade, max(1, round(2 * scale)), cv2.LINE_AA)
+    opacity = rng.uniform(0.25, 1)
+    cover[:] = to_bytes(opacity * to_unit(stamped) + (1 - opacity) * to_unit(cover))
+
+
+def _noise(size: Size, cell: float, channels: int, rng: np.random.Generator) -> np.ndarray:
+    """Smooth unit noise, (height, width, channels)."""
+    coarse = rng.standard_normal((int(size[0] / cell) + 2, int(size[1] / cell) + 2, channels), np.float32)
+    return resize(coarse, size, cv2.INTER_CUBIC).reshape(*size, channels)
+
+
+def _mirrored(image: np.ndarray, positions: np.ndarray, interpolation: int) -> np.ndarray:
+    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
