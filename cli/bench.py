@@ -38,7 +38,8 @@ def bench(
     for name, latency in result.entry_points.items():
         results.print(
             f"\n{name}: median {latency.median_ms:.2f} ms, p90 {latency.p90_ms:.2f} ms, spread {latency.spread:.1%} "
-            f"over {len(latency.runs_ms)} runs\nload {latency.load_ms:.1f} ms, first run {latency.first_run_ms:.1f} ms, "
+            f"over {len(latency.runs_ms)} runs\n"
+            f"load {latency.load_ms:.1f} ms, first run {latency.first_run_ms:.1f} ms, "
             f"peak memory {latency.peak_memory_bytes / 1e6:.0f} MB, "
             f"{latency.multiply_adds_per_second / 1e9:.1f} G multiply-adds a second"
         )

@@ -101,7 +101,7 @@ def _write_entry(name: str, entry: EntryPoint, target: Target, precision: str, f
     used = lower(program, PLAIN_LAYERS)
     mark_reach(program)
     used += lower(program, target.lowerings)
-    converted = target.convert(Job(program, inputs, outputs, precision, folder / artifact))
+    converted = target.convert(Job(program, inputs, outputs, precision, target.options, folder / artifact))
     return Entry(artifact, inputs, outputs, golden, reference, multiply_adds, dict(used), **vars(converted))
 
 

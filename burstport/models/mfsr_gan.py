@@ -25,7 +25,7 @@ def build(preset: str) -> Network:
     description = DESCRIPTIONS[preset]
     if preset == "paper":
         return MFSRGAN(description)
-    width, growth, layers, slots = {"mobile": (48, 32, 2, 4), "tiny": (16, 8, 1, 2)}[preset]
+    width, growth, layers, slots = {"mobile": (64, 32, 2, 4), "tiny": (16, 8, 1, 2)}[preset]
     return RegisteredBurstNetwork(
         description,
         MultiFrameAttention(FRAME_WIDTH, expansion=2, summary_size=STATISTICS),

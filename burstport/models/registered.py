@@ -64,31 +64,26 @@ class AlignmentPyramid(nn.Module):
 class SubpixelMerge(nn.Module):
     """Attention over the frames, with one query for each of `slots`² positions inside a cell.
 
-    A slot gets the weighted mean of the samples that fell near it, where they fell, and how many there were. This
-    needs no interpolation, so aliased detail survives, and it takes any number of frames.
+    A slot gets the weighted sum of the samples that fell near it, and of their weights. Nothing is interpolated, so
+    aliased detail survives, and any number of frames will do.
     """
 
     nearness: Tensor
 
     def __init__(self, slots: int) -> None:
         super().__init__()
-        self.floor = 0.02
-        self.channels = 7 * slots**2
+        self.channels = 5 * slots**2
         centres = torch.cartesian_prod(*[(torch.arange(slots) + 0.5) / slots - 0.5] * 2)
-        sharpness = 1.5 * slots**2
-        # −sharpness·|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
-        squares = -torch.ones_like(centres)
-        terms = torch.cat([2 * centres, squares, -centres.square().sum(1, keepdim=True)], 1)
-        self.register_buffer("nearness", sharpness * terms, persistent=False)
+        # −|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
+        terms = torch.cat([2 * centres, -torch.ones_like(centres), -centres.square().sum(1, keepdim=True)], 1)
+        self.register_buffer("nearness", 2.5 * slots**2 * terms, persistent=False)
 
     def forward(self, detail: Tensor, position: Tensor, weight: Tensor) -> Tensor:
-        """(B, frames, 4 | 2 | 1, cells) -> (B·cells, 7, slots²)."""
-        frames = detail.shape[1]
-        samples = torch.cat([detail * weight, position * weight, weight], 2).permute(0, 3, 2, 1).reshape(-1, 7, frames)
-        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).reshape(-1, frames, 4)
-        sums = samples @ torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
-        total = sums[:, 6:]
-        return torch.cat([sums[:, :6] * (total + self.floor).reciprocal(), total / (total + 1)], 1)
+        """(B, frames, 4 | 2 | 1, cells) -> (B·cells, 5, slots²)."""
+        weight = weight * (8 / (weight.sum(1, keepdim=True) + 2))
+        samples = torch.cat([detail * weight, weight], 2).permute(0, 3, 2, 1).flatten(0, 1)
+        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).flatten(0, 1)
+        return samples @ torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
 
 
 class RegisteredBurstNetwork(RawNetwork):

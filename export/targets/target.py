@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch.fx import GraphModule
 
@@ -19,6 +20,7 @@ class Job:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     precision: str
+    options: dict[str, Any]  # the target's own, with its defaults filled in
     path: Path
 
 
@@ -41,3 +43,4 @@ class Target:
     precisions: tuple[str, ...]
     lowerings: Sequence[Lowering]
     convert: Callable[[Job], Converted]
+    options: dict[str, Any] = field(default_factory=dict)  # what a user may choose, and the defaults
