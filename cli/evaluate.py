@@ -14,7 +14,7 @@ from .train import show_log
 
 COLUMNS = {
     "psnr": ("PSNR", ".2f"),
-    "tone_mapped_psnr": ("tone-mapped", ".2f"),
+    "tone_mapped_psnr": ("toned", ".2f"),
     "ssim": ("SSIM", ".4f"),
     "lpips": ("LPIPS", ".4f"),
     "delta_e": ("ΔE", ".2f"),
@@ -49,10 +49,10 @@ def _print_report(report: dict[str, Any]) -> None:
     results.print(f"{report['model']} on {report['pictures']} pictures. {report['protocol']}.")
     rows = [(case, method, scores) for case, methods in report["cases"].items() for method, scores in methods.items()]
     shown = {name: column for name, column in COLUMNS.items() if name in rows[0][2]}
-    table = Table("case", "method", *(title for title, _ in shown.values()), box=None)
+    table = Table("case", "method", *(title for title, _ in shown.values()), box=None, pad_edge=False)
     for case, method, scores in rows:
         table.add_row(case, method, *(format(scores[n], form) if n in scores else "" for n, (_, form) in shown.items()))
-    gains = Table("PSNR gain, dB", "mean", "worst picture", box=None)
+    gains = Table("PSNR gain, dB", "mean", "worst picture", box=None, pad_edge=False)
     for name, gain in report["gains"].items():
         gains.add_row(name, f"{gain['mean']:+.2f}", f"{gain['worst']:+.2f}")
     results.print(table, "", gains)

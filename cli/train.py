@@ -3,14 +3,15 @@
 import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from burstport.errors import require
+from burstport.errors import BurstportError, require
+from burstport.files import check_destination
 
-from ..train.settings import Optimizer, Precision, Settings
+from ..train.settings import Mix, Optimizer, Precision, Settings, Stage
 from .output import print_json, progress, results
 
 
@@ -44,6 +45,16 @@ def train(
     seed: Annotated[int, Option(help="For the first weights and the examples.")] = 0,
     weights: Annotated[Path | None, Option(help="Fine-tune from these weights.")] = None,
     validation: Annotated[Path | None, Option(help="Validate on this folder, and hold nothing of --data out.")] = None,
+    stage: Annotated[Stage, Option(help="adversarial adds the GAN; flow trains only the flow network.")] = "fidelity",
+    teacher: Annotated[Path | None, Option(help="Distil from this checkpoint of the same model.")] = None,
+    flow_weights: Annotated[Path | None, Option(help="Your own SpyNet for mca-ssm:paper, kept frozen.")] = None,
+    perceptual: Annotated[bool | None, Option(help="lpenet's VGG loss. On for the paper preset.")] = None,
+    mix: Annotated[
+        Mix | None, Option(help="Bursts from photos: many cameras and mishaps, or SyntheticBurst's.")
+    ] = None,
+    motion: Annotated[Path | None, Option(help="Train on tripod scenes, with motion from measure-motion.")] = None,
+    trajectory_share: Annotated[float, Option(help="Of tripod bursts; the rest draw each frame alone.")] = 0.5,
+    profile: Annotated[bool, Option("--profile", help="Show where a step's time goes, and write nothing.")] = False,
     save_seconds: Annotated[float, Option(min=0, help="Time between validations and checkpoints.")] = 120,
     json: Annotated[bool, Option("--json", help="Print the outcome as JSON.")] = False,
 ) -> None:
@@ -59,6 +70,13 @@ def train(
         optimizer=optimizer,
         precision=precision,
         seed=seed,
+        stage=stage,
+        teacher=teacher,
+        flow_weights=flow_weights,
+        perceptual=perceptual,
+        mix=mix,
+        motion=motion,
+        trajectory_share=trajectory_share,
         compile=compile_,
         save_seconds=save_seconds,
     )
@@ -70,6 +88,11 @@ def train(
     show_log()
     pretrained = weights or (model not in MODELS and Path(model).is_file())
     trainer = Trainer(load_model(model, weights) if pretrained else build_model(model, seed), output, settings)
+    if profile:
+        from ..train.profiling import profile_steps
+
+        (print_json if json else _print_profile)(profile_steps(trainer.step, trainer.accelerator.device))
+        return
     outcome = trainer.train(console=progress)
     if not trainer.accelerator.is_main_process:
         return
@@ -79,5 +102,29 @@ def train(
         results.print(f"Wrote {outcome.weights} after {outcome.steps} steps.", soft_wrap=True)
 
 
+def _print_profile(profile: dict[str, Any]) -> None:
+    results.print(f"A step takes {profile['milliseconds']:.0f} ms on {profile['device']}, under the profiler.")
+    for shares in (profile["parts"], profile["operators"]):
+        results.print("", *(f"{share:6.1%}  {name}" for name, share in shares.items()), sep="\n")
+
+
+def measure_motion(
+    inputs: Annotated[list[Path], Argument(help="Hand-held clips, or folders of bursts with one burst in each.")],
+    output: Annotated[Path, Option("--output", "-o", help="The JSON file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
+) -> None:
+    """Measure the homographies of hand-held captures, for `train --motion`."""
+    from ..train.data import handheld
+
+    check_destination(output, overwrite=overwrite, inputs=inputs)
+    if output.suffix.lower() != ".json":
+        raise BurstportError(f"Motion is written as JSON. Give an output that ends in .json, not {output.name}.")
+    show_log()
+    motion = handheld.measure_motion(inputs)
+    motion.save(output)
+    results.print(f"Wrote {len(motion.trajectories)} trajectories to {output}.", soft_wrap=True)
+
+
 def register(app: typer.Typer) -> None:
     app.command()(train)
+    app.command()(measure_motion)

@@ -1,11 +1,14 @@
 """A run's folder: the weights for users, and the state that a killed run resumes from."""
 
+import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
+from filelock import FileLock, Timeout
 
 from burstport.errors import BurstportError
 from burstport.files import whole_file
@@ -17,6 +20,14 @@ class Stateful(Protocol):
     def state_dict(self) -> Mapping[str, Any]: ...
 
     def load_state_dict(self, state: Any, /) -> object: ...
+
+
+def fingerprint(module: torch.nn.Module) -> str:
+    """A short digest of the parameters."""
+    digest = hashlib.sha256()
+    for parameter in module.parameters():
+        digest.update(parameter.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:12]
 
 
 class RunFolder:
@@ -46,9 +57,23 @@ class RunFolder:
             ) from error
         return True
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep a second run out of the folder. The system lets go of the lock if this one is killed."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise BurstportError(
+                f"Another run is training in {self.folder}. Stop it, or choose another folder."
+            ) from error
+        with lock:
+            yield
+
     def save(self) -> None:
-        for leftover in self.folder.glob(".partial-*"):  # of a run that was killed while it saved
-            leftover.unlink()
+        for path in (self.state, self.weights):
+            for leftover in self.folder.glob(f".partial-*{path.suffix}"):  # of a run that was killed while it saved
+                leftover.unlink()
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         with whole_file(self.state) as scratch:
             torch.save({"format_version": STATE_VERSION, "identity": self.identity, "parts": parts}, scratch)

@@ -13,20 +13,21 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from rich.console import Console
 from torch import Tensor
+from torch.profiler import record_function
 
 from burstport.errors import BurstportError
 from burstport.models import Network, save_weights
 
 from .averaging import WeightAverage
-from .checkpoint import RunFolder
+from .checkpoint import RunFolder, fingerprint
 from .data.engine import DataRequest, Engines
 from .data.sources import open_engines
 from .machine import choose_dtype, keep_freed_memory
 from .monitor import Monitor, open_monitor
-from .objectives import choose_objective
 from .optimizers import Optimizers
 from .recipes import choose_recipe
 from .settings import Settings
+from .stages import choose_objective
 
 log = logging.getLogger(__name__)
 
@@ -74,19 +75,24 @@ class Trainer:
         keep_freed_memory()
         dtype = choose_dtype(settings.precision, device)
         torch.manual_seed(settings.seed)
-        self.objective = choose_objective(network, dtype).to(device, memory_format=torch.channels_last)
+        self.objective = choose_objective(network, settings, dtype)
+        self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = Optimizers(self.objective, self.recipe)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.average, self.position = WeightAverage(network), Position()
 
-        budget = f"{settings.minutes} minutes" if settings.minutes else f"{self.recipe.steps} steps"
-        identity = asdict(self.recipe) | {"model": network.description.name, "seed": settings.seed, "budget": budget}
         parts = {name: getattr(self, name) for name in ("objective", "optimizers", "scaler", "average", "position")}
-        self.run_folder = RunFolder(folder, {name: str(value) for name, value in identity.items()}, parts)
+        self.run_folder = RunFolder(folder, self._identity(), parts)
         if self.run_folder.resume():
             log.info("Resuming %s at step %d.", folder, self.position.step)
+        if len(self.accelerator.gather(torch.tensor([self.position.step], device=device)).unique()) > 1:
+            raise BurstportError(f"The nodes see different checkpoints. Put {folder} on a file system that all share.")
 
-        request = DataRequest(settings.data, network.description, self.recipe.patch, device, settings.validation)
+        teacher = self.objective.teacher.description if self.objective.teacher else None
+        if teacher and self.recipe.patch % teacher.multiple:
+            raise BurstportError(f"--patch must be a multiple of {teacher.multiple} for the teacher, {teacher.name}.")
+        chosen = {name: getattr(settings, name) for name in ("validation", "mix", "motion", "trajectory_share")}
+        request = DataRequest(settings.data, network.description, self.recipe.patch, device, teacher=teacher, **chosen)
         self.engines = engines or open_engines(request)
         rng = np.random.default_rng(0)
         self.held_out = [self.engines.validation.batch(VALIDATION_BATCH, rng, 0) for _ in range(VALIDATION_BATCHES)]
@@ -102,6 +108,7 @@ class Trainer:
                 stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
             monitor = None
             if self.accelerator.is_main_process:
+                stack.enter_context(self.run_folder.claimed())
                 monitor = stack.enter_context(open_monitor(self.run_folder.folder, self.position.step, console))
             self._run(monitor)
             scores = self._checkpoint(monitor)
@@ -113,9 +120,10 @@ class Trainer:
     def step(self) -> dict[str, float]:
         """One update. A loss or gradient that is not finite changes no weight."""
         rng = np.random.default_rng([self.settings.seed, self.accelerator.process_index, self.position.step])
-        torch.manual_seed(int(rng.integers(2**63)))
         self.objective.zero_grad()
-        terms = self.losses(self.engines.training.batch(self.recipe.batch, rng, self.position.step))
+        with record_function("burstport::data"):
+            batch = self.engines.training.batch(self.recipe.batch, rng, self.position.step)
+        terms = self.losses(batch)
         loss = torch.stack(list(terms.values())).sum()
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizers)
@@ -123,11 +131,22 @@ class Trainer:
         terms |= {"loss": loss, "gradient": gradient}
         values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
         if math.isfinite(values["gradient"]):  # the same in every process, since gradients are shared
-            values["lr"] = self.optimizers.step(self.position.step, self._progress())
-            self.average.update(self.position.step)
+            with record_function("burstport::update"):
+                values["lr"] = self.optimizers.step(self.position.step, self._progress())
+                self.average.update(self.position.step)
         self.scaler.update()
         self.position.step += 1
         return values
+
+    def _identity(self) -> dict[str, str]:
+        """What decides the result. A change of machine, precision or process count does not stop a resume."""
+        settings = self.settings
+        identity = {"model": self.network.description.name, "data": settings.data.resolve()}
+        identity |= {
+            name: getattr(settings, name) for name in ("minutes", "seed", "stage", "mix", "trajectory_share", "int8")
+        }
+        identity |= asdict(self.recipe) | {"starting weights' digest": fingerprint(self.objective)}
+        return {name: str(value) for name, value in identity.items()}
 
     def _run(self, monitor: Monitor | None) -> None:
         self.objective.train()

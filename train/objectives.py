@@ -8,62 +8,166 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from burstport.errors import BurstportError
 from burstport.models import Network
+from burstport.models.discriminator import Discriminator
 
 from .data.engine import Batch
-from .losses import linear_light_error, ssim_loss
+from .losses import align_to_target, end_point_error, linear_light_error, ms_ssim_loss, relativistic_loss, ssim_loss
+from .perceptual import VggFeatures, fetch_vgg
 
 BORDER_CELLS = 3
 BORDER_WEIGHT = 0.25  # not 0: at a photo's own edge there is no halo, and the border is shown
+MS_SSIM_WEIGHT = 0.2
+ADVERSARIAL_WEIGHT = 0.005
+TEACHER_SHARE = 0.5
+
+Terms = dict[str, Tensor]
 
 
 class Objective(nn.Module):
     """`forward` returns named, weighted terms, which the loop adds up."""
 
-    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+    def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None = None) -> None:
         super().__init__()
-        self.network, self.dtype = network, dtype
+        self.network, self.description, self.dtype = network, network.description, dtype
+        self.teacher = teacher.requires_grad_(False) if teacher else None
 
     def run(self, function: Callable[..., Any], *inputs: Tensor) -> Any:
         """Call a network in the training precision. Losses are taken in float32."""
         with torch.autocast(inputs[0].device.type, self.dtype, enabled=self.dtype != torch.float32):
             return tree_map(torch.Tensor.float, function(*inputs))
 
+    def distance(self, picture: Tensor, target: Tensor) -> Tensor:
+        return F.l1_loss(picture, target)
+
+    def fidelity(self, picture: Tensor, batch: Batch) -> Terms:
+        """L1 to the truth, shared with L1 to the teacher's picture when distilling."""
+        loss = self.distance(*_comparable(picture, batch))
+        if self.teacher is None:
+            return {"l1": loss}
+        taught = self.distance(picture, self.run(self.teacher.eval(), *(batch.teacher_inputs or batch.inputs)))
+        return {"l1": (1 - TEACHER_SHARE) * loss, "teacher": TEACHER_SHARE * taught}
+
     def trim(self, picture: Tensor) -> Tensor:
         """Drop the border of a RAW patch, where the network lacks context that a tile's halo gives it."""
-        description = self.network.description
-        border = BORDER_CELLS * 2 * description.scale * (description.capture == "raw-burst")
+        border = BORDER_CELLS * 2 * self.description.scale * (self.description.capture == "raw-burst")
         return picture[..., border : picture.shape[-2] - border, border : picture.shape[-1] - border]
-
-    def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The picture and its target, as they are compared."""
-        return self.trim(self.run(self.network, *batch.inputs)), self.trim(batch.target)
 
     def validate(self, batches: list[Batch]) -> tuple[dict[str, float], Tensor]:
         """Scores over all the batches, and the first one's (2, B, 3, H, W) results and targets for display."""
-        pairs = [torch.stack(self.predict(batch)) for batch in batches]
+        pairs = [self.trim(torch.stack(_comparable(self.run(self.network, *b.inputs), b))) for b in batches]
         error = torch.stack([F.mse_loss(*pair) for pair in pairs]).mean()
-        gamma = 2.2 if self.network.description.capture == "raw-burst" else 1
+        gamma = 2.2 if self.description.capture == "raw-burst" else 1
         return {"PSNR": -10 * error.clamp(min=1e-20).log10().item()}, pairs[0].clamp(0, 1) ** (1 / gamma)
 
 
 class RawObjective(Objective):
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        error = linear_light_error(self.run(self.network, *batch.inputs), batch.target)
+    """L1, aligned first on real pairs. The `paper` presets have the papers' plain L1, and MFSR-GAN's has MS-SSIM."""
+
+    def distance(self, picture: Tensor, target: Tensor) -> Tensor:
+        if self.description.preset == "paper":
+            return F.l1_loss(picture, target)
+        error = linear_light_error(picture, target)
         weight = torch.full_like(error[0, 0], BORDER_WEIGHT)
         self.trim(weight).fill_(1)
-        return {"l1": (error.mean(dim=(0, 1)) * weight).sum() / weight.sum()}
+        return (error.mean(dim=(0, 1)) * weight).sum() / weight.sum()
+
+    def forward(self, batch: Batch) -> Terms:
+        picture = self.run(self.network, *batch.inputs)
+        terms = self.fidelity(picture, batch)
+        if self.description.name == "mfsr-gan:paper":
+            terms["ms-ssim"] = MS_SSIM_WEIGHT * ms_ssim_loss(*_comparable(picture, batch))
+        return terms
+
+
+class AdversarialObjective(RawObjective):
+    """MFSR-GAN's L1, MS-SSIM and relativistic losses. One backward pass trains both generator and discriminator."""
+
+    def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None = None) -> None:
+        super().__init__(network, dtype, teacher)
+        self.discriminator = Discriminator({"paper": 64, "mobile": 16, "tiny": 4}[self.description.preset])
+
+    def forward(self, batch: Batch) -> Terms:
+        picture = self.run(self.network, *batch.inputs)
+        pair = _comparable(picture, batch)
+        # In linear light the discriminator would see little but highlights.
+        fake, real = ((each.clamp(min=0) + 1e-3).sqrt() for each in pair)
+        on_real, on_fake = self.run(self.discriminator, torch.cat([real, fake.detach()])).chunk(2)
+        fixed = {name: value.detach() for name, value in self.discriminator.named_parameters()}
+        fooling = self.run(lambda x: torch.func.functional_call(self.discriminator, fixed, (x,)), fake)
+        return self.fidelity(picture, batch) | {
+            "ms-ssim": MS_SSIM_WEIGHT * ms_ssim_loss(*pair),
+            "generator": ADVERSARIAL_WEIGHT * relativistic_loss(fooling, on_real.detach()),
+            # Scaled alike, so that its gradient does not swamp the generator's when the two are clipped together.
+            "discriminator": ADVERSARIAL_WEIGHT * relativistic_loss(on_real, on_fake),
+        }
+
+
+class FlowObjective(RawObjective):
+    """MCA-SSM's flow network on the known motion of synthetic bursts, `alone` or while the rest learns by L1.
+
+    Either way the picture's loss never reaches it, as if it were frozen.
+    """
+
+    def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None = None, *, alone: bool) -> None:
+        super().__init__(network, dtype, teacher)
+        self.alone, self.flow_network = alone, network.get_submodule("flow_network")
+
+    def forward(self, batch: Batch) -> Terms:
+        if self.alone:
+            return {"flow": self._flow_error(batch)}
+        flows: list[Tensor] = []
+
+        def keep(module: nn.Module, inputs: object, flow: Tensor) -> Tensor:
+            flows.append(flow)
+            return flow.detach()
+
+        with self.flow_network.register_forward_hook(keep):
+            terms = super().forward(batch)
+        return terms | {"flow": 0.01 * end_point_error(flows[0].float(), _true_flow(batch))}
+
+    def validate(self, batches: list[Batch]) -> tuple[dict[str, float], Tensor]:
+        scores, pictures = super().validate(batches[:1] if self.alone else batches)
+        error = {"flow error": torch.stack([self._flow_error(batch) for batch in batches]).mean().item()}
+        return error if self.alone else scores | error, pictures
+
+    def _flow_error(self, batch: Batch) -> Tensor:
+        frames = batch.inputs[0]
+        rgb = F.pixel_shuffle(self.network.get_submodule("demosaic")(frames.flatten(0, 1)), 2)
+        base = rgb[:: frames.shape[1]].repeat_interleave(frames.shape[1], dim=0)
+        return end_point_error(self.run(self.flow_network, base, rgb), _true_flow(batch))
 
 
 class LiveObjective(Objective):
     """LPENet's L1 on the result, and its colour loss on the low-resolution colour stage."""
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        picture, enhanced = self.run(self.network.training_outputs, *batch.inputs)
+    def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None, *, perceptual: bool) -> None:
+        super().__init__(network, dtype, teacher)
+        self.vgg = VggFeatures(fetch_vgg(), stages=3) if perceptual else None
+
+    def forward(self, batch: Batch) -> Terms:
+        picture, enhanced = self.run(self.network.training_outputs, *batch.inputs)  # type: ignore[arg-type]
         small = F.adaptive_avg_pool2d(batch.target, enhanced.shape[2:])
-        colour = 10 * F.mse_loss(enhanced, small) + 0.5 * ssim_loss(enhanced, small)
-        return {"l1": F.l1_loss(picture, batch.target), "colour": colour}
+        terms = self.fidelity(picture, batch)
+        terms["colour"] = 10 * F.mse_loss(enhanced, small) + 0.5 * ssim_loss(enhanced, small)
+        if self.vgg:
+            features = map(F.mse_loss, self.run(self.vgg, enhanced), self.run(self.vgg, small))
+            terms["perceptual"] = 0.005 * torch.stack(list(features)).mean()
+        return terms
 
 
-def choose_objective(network: Network, dtype: torch.dtype) -> Objective:
-    return (RawObjective if network.description.capture == "raw-burst" else LiveObjective)(network, dtype)
+def _comparable(picture: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    return (
+        align_to_target(picture, batch.target, batch.inputs[0][:, 0]) if batch.misaligned else (picture, batch.target)
+    )
+
+
+def _true_flow(batch: Batch) -> Tensor:
+    """(B·F, 2, 2H, 2W) in sensor pixels."""
+    if batch.flow is None:
+        raise BurstportError(
+            "The flow network is untrained, and real pairs have no true motion to teach it. "
+            "Train on photos first and pass --weights, or give --flow-weights."
+        )
+    return 2 * F.interpolate(batch.flow.flatten(0, 1), scale_factor=2, mode="bilinear")

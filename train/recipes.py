@@ -27,18 +27,19 @@ SMALL = {
     "raw-burst": Recipe(steps=50_000, batch=8, patch=32, lr=1.5e-3, final_lr=0.01, optimizer="muon"),
     "live-photo": Recipe(steps=50_000, batch=4, patch=128, lr=1e-3, final_lr=0.01, optimizer="muon"),
 }
-SMALLEST_PATCH = 8
+ADVERSARIAL = Recipe(steps=20_000, batch=4, patch=32, lr=2e-4, final_lr=0.01, optimizer="adam")
+SMALLEST_PATCH = {"raw-burst": 8, "live-photo": 32}
 
 
 def choose_recipe(description: Description, settings: Settings) -> Recipe:
     """The network's recipe, with the user's choices in place of its own."""
-    recipe = PAPER[description.model] if description.preset == "paper" else SMALL[description.capture]
-    multiple = description.multiple
+    recipe = ADVERSARIAL if settings.stage == "adversarial" else SMALL[description.capture]
+    if description.preset == "paper":
+        recipe = PAPER[description.model]
+    multiple, smallest = description.multiple, SMALLEST_PATCH[description.capture]
     recipe = replace(recipe, patch=-(-recipe.patch // multiple) * multiple)
     chosen = {name: getattr(settings, name) for name in ("steps", "batch", "patch", "lr", "optimizer")}
     recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})
-    if recipe.patch % multiple or recipe.patch < SMALLEST_PATCH:
-        raise BurstportError(
-            f"--patch must be a multiple of {multiple} for {description.name}, from {SMALLEST_PATCH} up."
-        )
+    if recipe.patch % multiple or recipe.patch < smallest:
+        raise BurstportError(f"--patch must be a multiple of {multiple} for {description.name}, from {smallest} up.")
     return recipe

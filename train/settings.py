@@ -9,6 +9,8 @@ from burstport.errors import BurstportError
 
 Optimizer = Literal["adam", "muon"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Stage = Literal["fidelity", "adversarial", "flow"]
+Mix = Literal["varied", "benchmark"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class Settings:
     optimizer: Optimizer | None = None
     precision: Precision = "auto"
     seed: int = 0
+    stage: Stage = "fidelity"
+    teacher: Path | None = None
+    flow_weights: Path | None = None
+    perceptual: bool | None = None
+    mix: Mix | None = None
+    motion: Path | None = None
+    trajectory_share: float = 0.5
+    int8: bool = False
     compile: bool = False
     save_seconds: float = 120.0
 
@@ -35,5 +45,7 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise BurstportError(f"--{name} must be a positive number, not {value}.")
+        if not 0 <= self.trajectory_share <= 1:
+            raise BurstportError(f"--trajectory-share must be from 0 to 1, not {self.trajectory_share}.")
         if not 0 <= self.seed < 2**32:
             raise BurstportError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")

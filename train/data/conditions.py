@@ -1,13 +1,17 @@
-"""The mix of cameras, light and mishaps that a registered RAW network is trained on."""
+"""The mix of cameras, light and mishaps that a RAW network is trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from .sensor import complex_normal, log_uniform
+from .sensor import complex_normal, log_uniform, on_device
 from .unprocess import Cameras, random_shot_noise, read_noise
 
 BENCHMARK_SHOT = 2e-3
+BENCHMARK_SHIFT, LARGEST_SHIFT = 3, 4  # cells
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,29 @@ class Conditions:
     misregistered: np.ndarray
     moving: np.ndarray
     at_edge: np.ndarray
+
+    def as_benchmark(self, rng: np.random.Generator, gains: np.ndarray) -> "Conditions":
+        """SyntheticBurst's own noise, shifts and clipping, as the host's `gains` leave them."""
+        shot = random_shot_noise(rng, len(gains))
+        return replace(
+            self,
+            exposure=np.ones_like(gains),
+            white=gains,
+            shot=shot * gains,
+            read=read_noise(rng, shot) * gains**2,
+            shift=self.shift * BENCHMARK_SHIFT / LARGEST_SHIFT,
+            black_clipped=np.arange(len(gains)),
+        )
+
+    def measure(self, flow: Tensor, rng: np.random.Generator) -> Tensor:
+        """What registration finds for the true (B, F, H, W) flow."""
+        measured = flow + on_device(self.error, flow.device, 2)
+        if count := len(self.misregistered):
+            knots = rng.standard_normal((count, 2 * flow.shape[1] - 2, 4, 4)) * (rng.random((count, 1, 4, 4)) < 0.4)
+            knots *= log_uniform(rng, 0.1, 0.7, (count, 1, 1, 1))
+            field = F.interpolate(on_device(knots, flow.device), flow.shape[2:], mode="bilinear", align_corners=True)
+            measured[self.misregistered, 1:] += torch.complex(*field.chunk(2, dim=1))
+        return measured
 
 
 def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied: bool) -> Conditions:
@@ -58,7 +85,7 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
     spread = np.where(
         some(0.12), log_uniform(rng, 0.06, 0.5, count), log_uniform(rng, 0.02, 0.08, count)
     )  # sensor pixels
-    shift = rng.uniform(-4, 4, (count, frames)) + 1j * rng.uniform(-4, 4, (count, frames))
+    shift = LARGEST_SHIFT * (rng.uniform(-1, 1, (count, frames)) + 1j * rng.uniform(-1, 1, (count, frames)))
     return Conditions(
         cameras=Cameras.draw(rng, count, varied=varied),
         exposure=exposure,

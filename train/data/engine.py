@@ -10,10 +10,15 @@ from torch import Tensor
 
 from burstport.description import Description
 
+from ..settings import Mix
+
 
 class Batch(NamedTuple):
     inputs: tuple[Tensor, ...]  # the arguments of the network's `forward`
     target: Tensor  # (B, 3, H, W)
+    teacher_inputs: tuple[Tensor, ...] | None = None  # the same captures for a teacher that takes other arguments
+    flow: Tensor | None = None  # (B, F, 2, h, w): a RAW burst's true motion in cells, where it is known
+    misaligned: bool = False  # the target is from another camera
 
 
 class DataEngine(Protocol):
@@ -31,6 +36,10 @@ class DataRequest:
     patch: int  # side of an example, in the description's unit
     device: torch.device
     validation: Path | None = None  # None holds a few items of `folder` out
+    teacher: Description | None = None
+    mix: Mix | None = None
+    motion: Path | None = None  # homographies, which make `folder` one of tripod scenes
+    trajectory_share: float = 0.5
 
 
 class Engines(NamedTuple):

@@ -1,10 +1,35 @@
 """Things that cross the scene while the burst is taken."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from .sensor import complex_normal, log_uniform, on_device
+from .sensor import cell_centres, complex_normal, log_uniform, on_device
+
+
+def add_moving_objects(
+    frames: Tensor,
+    target: Tensor,
+    positions: Tensor,
+    chosen: np.ndarray,
+    sample: Callable[[np.ndarray, Tensor], Tensor],
+    rng: np.random.Generator,
+) -> None:
+    """Draw an object into the `chosen` bursts of (B, F, 4, H, W) frames, and into their targets as frame 0 has it.
+
+    `positions` (B, 4, F, H, W) says where on the base frame each sample lies. `sample(bursts, positions)` reads frames.
+    """
+    if not len(chosen):
+        return
+    count, length, _, cells, _ = frames.shape
+    objects = MovingObjects(rng, len(chosen), length, cells, frames.device)
+    skins = (chosen + 1) % count  # another example's picture, upside down so that a batch of one differs too
+    on_object = objects.follow(positions[chosen])
+    frames[chosen] = frames[chosen].lerp(sample(skins, -on_object), objects.coverage(on_object).transpose(1, 2))
+    pixels = cell_centres(target.shape[-1], frames.device) * (cells / target.shape[-1])
+    target[chosen] = target[chosen].lerp(target[skins].flip(2, 3), objects.coverage(pixels[None, None, None])[:, 0])
 
 
 class MovingObjects:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from burstport.burst.colour import CameraColour, finish
+from burstport.errors import BurstportError
 from burstport.metrics import delta_e, psnr, ssim, ssim_map, studio_luma
 
 from .scoreboard import Distance, Scores
@@ -35,6 +36,8 @@ class Judge:
         inner = np.s_[..., BORDER:-BORDER, BORDER:-BORDER]
         result, truth = (np.rint(picture[inner].clip(0, 1) * LEVELS) / LEVELS for picture in (result, truth))
         valid = np.ones(truth.shape[1:], bool) if valid is None else valid[inner]
+        if not valid[5:-5, 5:-5].any():
+            raise BurstportError("A picture has nothing to score: it is too small, or does not show its truth's scene.")
         scores = {"psnr": psnr(result[:, valid], truth[:, valid])}
         if colour is not None:
             shown, wanted = (finish(picture, colour)[valid][None] / np.float32(255) for picture in (result, truth))

@@ -1,17 +1,22 @@
-"""RAW networks on bursts simulated from ordinary photos."""
+"""RAW networks on bursts simulated from ordinary photos, and on the published sets."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+import cv2
 import numpy as np
 
 from burstport.burst.baselines import align_and_merge, bicubic
 from burstport.burst.simulate import simulate_burst
+from burstport.errors import BurstportError
 
 from ...runtime.engine import Engine
 from ...runtime.raw_pipeline import merge_burst, raw_description
-from .protocols import Judge
+from ..alignment import find_alignment
+from ..data.published import read_burstsr, read_synthetic_burst_val
+from .protocols import BORDER, Judge
 from .scoreboard import NETWORK, Options, Scoreboard
 
 MARGIN = 24
@@ -61,9 +66,44 @@ def score_simulated_bursts(engine: Engine, photos: Iterable[np.ndarray], judge: 
             for name in (NETWORK, "bicubic"):
                 result = methods[name](frames)
                 board.add(case, name, brief.linear(result, source.truth, source.colour))
-                if source.moving.any():  # a ghost would hide in the whole picture's score
+                if source.moving[
+                    BORDER:-BORDER, BORDER:-BORDER
+                ].any():  # a ghost would hide in the whole picture's score
                     board.add(
                         "moving object's path", name, brief.linear(result, source.truth, source.colour, source.moving)
                     )
         board.compare(BURST, "base frame repeated")
     return board
+
+
+def score_synthetic_burst_val(engine: Engine, items: Iterable[Path], judge: Judge) -> Scoreboard:
+    board, methods = Scoreboard("SyntheticBurstVal"), _methods_at_four(engine)
+    for frames, truth in map(read_synthetic_burst_val, items):
+        for name, method in methods.items():
+            board.add(BURST, name, judge.linear(_to_published_grid(method(frames)), truth))
+    return board
+
+
+def score_burstsr(engine: Engine, items: Iterable[Path], judge: Judge) -> Scoreboard:
+    board, methods = Scoreboard("BurstSR, aligned by DIS flow and a colour matrix"), _methods_at_four(engine)
+    for item in items:
+        frames, truth = read_burstsr(item)
+        for name, method in methods.items():
+            result = method(frames)
+            alignment = find_alignment(result, truth, frames[0])
+            board.add(BURST, name, judge.linear(alignment.apply(result), truth, valid=alignment.valid))
+    return board
+
+
+def _methods_at_four(engine: Engine) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    if (description := raw_description(engine)).scale != 4:
+        raise BurstportError(
+            f"This data set is for ×4, and {description.name} is ×{description.scale}. Use mca-ssm, or a folder of photos."
+        )
+    return raw_methods(engine)
+
+
+def _to_published_grid(picture: np.ndarray) -> np.ndarray:
+    """Results have centred pixels; the published truth lies 1.5 pixels up and to the left of that."""
+    shift, size = np.array([[1, 0, -1.5], [0, 1, -1.5]]), picture.shape[:0:-1]
+    return np.stack([cv2.warpAffine(plane, shift, size, flags=cv2.INTER_LANCZOS4) for plane in picture])

@@ -10,10 +10,12 @@ import numpy as np
 from burstport.errors import BurstportError, require
 
 from ...runtime.engine import Engine
+from ..data import published
 from ..data.photos import find_photos, read_photo
 from .chart import score_chart
+from .live import score_live2k, score_simulated_clips
 from .protocols import Judge
-from .raw import score_simulated_bursts
+from .raw import score_burstsr, score_simulated_bursts, score_synthetic_burst_val
 from .scoreboard import REPORT_VERSION, Distance, Options
 
 log = logging.getLogger(__name__)
@@ -28,14 +30,27 @@ def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter
     description = engine.description
     if description is None:
         raise BurstportError("Only mfsr-gan, mca-ssm and lpenet can be scored. Check others with `burstport verify`.")
-    paths = find_photos(folder)[: options.limit]
+    raw, clips = description.capture == "raw-burst", published.find_live2k(folder)
+    synthetic, real = published.find_synthetic_burst_val(folder), published.find_burstsr(folder, "val")
+    if clips if raw else synthetic or real:
+        wanted = "lpenet" if raw else "mca-ssm"
+        raise BurstportError(f"{folder} is a data set for {wanted}, not {description.model}. Give a folder of photos.")
+    found = clips or synthetic or real or find_photos(published.find_zurich(folder, "test") or folder)
     judge = Judge(options.quick, _open_lpips() if options.lpips and not options.quick else None)
-    board = score_simulated_bursts(engine, _middles(track(paths)), judge, options)
+    items = track(found[: options.limit])
+    if clips or synthetic or real:
+        score = score_live2k if clips else score_synthetic_burst_val if synthetic else score_burstsr
+        board = score(engine, items, judge)
+    else:
+        board = (score_simulated_bursts if raw else score_simulated_clips)(engine, _middles(items), judge, options)
     if not board.scores:
         raise BurstportError(f"{folder} holds no photo to score. Each side needs {SMALLEST_SIDE} pixels.")
     report = {"format_version": REPORT_VERSION, "model": description.name} | board.report()
-    if description.capture == "raw-burst" and not options.quick:
-        report["mtf50"] = score_chart(engine, options)
+    if raw and not options.quick:
+        try:
+            report["mtf50"] = score_chart(engine, options)
+        except BurstportError:
+            log.warning("MTF50 is left out: the chart's edges cannot be found in the network's picture.")
     return report
 
 

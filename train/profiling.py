@@ -1,0 +1,64 @@
+"""Where the time of a training step goes."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.autograd.profiler_util import FunctionEvent
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from burstport.models.blocks import alignment, state_space
+
+WARM_UP, STEPS = 3, 3
+
+# Marked ranges. All that runs inside one counts towards its part.
+PARTS = {
+    "burstport::data": "data",
+    "burstport::update": "optimizer",
+    "burstport::scan": "selective scan",
+    "burstport::deform": "deformable convolution",
+}
+
+
+def profile_steps(step: Callable[[], object], device: torch.device) -> dict[str, Any]:
+    """Milliseconds a step, and shares by part and by operator, forward and backward together.
+
+    On a GPU these are of the kernels' time.
+    """
+    on_gpu = device.type == "cuda"
+    for _ in range(WARM_UP):
+        step()
+    with (
+        patch.object(state_space, "selective_scan", record_function("burstport::scan")(state_space.selective_scan)),
+        patch.object(alignment, "deform_conv2d", record_function("burstport::deform")(alignment.deform_conv2d)),
+        profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler,
+    ):
+        for _ in range(STEPS):
+            step()
+    events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
+    # A backward node carries the sequence number of the forward operator that made it.
+    origins = {event.sequence_nr: part for event in events if event.sequence_nr >= 0 and (part := _part(event, {}))}
+    parts, operators = Counter[str](), Counter[str]()
+    for event in events:
+        time = event.self_device_time_total if on_gpu else event.self_cpu_time_total
+        parts[_part(event, origins) or "the rest"] += time
+        operators[event.name] += time
+    total = parts.total()
+    return {
+        "device": str(device),
+        "milliseconds": total / STEPS / 1000,
+        "parts": {name: time / total for name, time in parts.most_common()},
+        "operators": {name: time / total for name, time in operators.most_common(12)},
+    }
+
+
+def _part(event: FunctionEvent | None, origins: dict[int, str]) -> str | None:
+    while event is not None:
+        if event.name in PARTS:
+            return PARTS[event.name]
+        if event.name.startswith("autograd::engine"):
+            return origins.get(event.sequence_nr)
+        event = event.cpu_parent
+    return None

@@ -1,0 +1,47 @@
+"""Which objective a network trains under, and what stays frozen."""
+
+import torch
+
+from burstport.errors import BurstportError
+from burstport.models import Network, load_model
+
+from .flow_weights import load_flow_weights
+from .objectives import AdversarialObjective, FlowObjective, LiveObjective, Objective, RawObjective
+from .settings import Settings
+
+
+def choose_objective(network: Network, settings: Settings, dtype: torch.dtype) -> Objective:
+    description, teacher = network.description, _load_teacher(network, settings)
+    flow_network = getattr(network, "flow_network", None)
+    if flow_network is None and (settings.stage == "flow" or settings.flow_weights):
+        raise BurstportError(f"{description.name} has no flow network. Only mca-ssm:paper has one.")
+    if description.capture == "live-photo":
+        if settings.stage == "adversarial":
+            raise BurstportError("The adversarial stage is for the RAW networks. Leave --stage out for lpenet.")
+        perceptual = description.preset == "paper" if settings.perceptual is None else settings.perceptual
+        return LiveObjective(network, dtype, teacher, perceptual=perceptual)
+    if flow_network is not None:
+        if settings.flow_weights:
+            load_flow_weights(flow_network, settings.flow_weights)
+        network.requires_grad_(settings.stage != "flow")
+        learns = settings.stage == "flow" or not (network.trained or settings.flow_weights)
+        flow_network.requires_grad_(learns)
+        if learns and settings.stage == "adversarial":
+            raise BurstportError("The flow network is untrained. Give --weights or --flow-weights.")
+        if learns:
+            return FlowObjective(network, dtype, teacher, alone=settings.stage == "flow")
+    return (AdversarialObjective if settings.stage == "adversarial" else RawObjective)(network, dtype, teacher)
+
+
+def _load_teacher(network: Network, settings: Settings) -> Network | None:
+    if settings.teacher is None:
+        return None
+    if not settings.teacher.is_file():
+        raise BurstportError(f"There is no checkpoint {settings.teacher}. Give the teacher's model.safetensors.")
+    model = network.description.model
+    # Checkpoints from elsewhere, such as LPENet's authors', do not name their model.
+    ours = settings.teacher.suffix.lower() == ".safetensors"
+    teacher = load_model(settings.teacher) if ours else load_model(f"{model}:paper", settings.teacher)
+    if teacher.description.model != model:
+        raise BurstportError(f"{teacher.description.name} cannot teach {model}. Give a checkpoint of {model}:paper.")
+    return teacher
