@@ -35,7 +35,7 @@ def convert(job: Job) -> Converted:
             input_names=[spec.name for spec in job.inputs],
             output_names=[spec.name for spec in job.outputs],
             opset_version=OPSET,
-            custom_translation_table={DEFORM_CONV: _deform_conv},
+            custom_translation_table=TRANSLATIONS,
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
@@ -84,6 +84,7 @@ def _deform_conv(
     )
 
 
+TRANSLATIONS: dict[Any, Any] = {DEFORM_CONV: _deform_conv}
 TARGETS = {
     "onnx": Target("onnx", "onnx", ("onnx", "onnxscript", "onnxruntime"), ".onnx", ("fp32",), LOWERINGS, convert)
 }

@@ -4,6 +4,7 @@ from ..lowerings import deform, elementwise, indexing, layouts, matmul, reductio
 from .executorch import write_program
 from .target import Converted, Job, Target
 
+PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 LOWERINGS = (
     # Past nine copies, looking up four corners is less work.
     deform.deform_conv_shifts(most_copies=9, force_planar=True),
@@ -47,4 +48,4 @@ def convert(job: Job) -> Converted:
     return write_program(job, InOrderPartitioner())
 
 
-TARGETS = {"executorch": Target("executorch", "executorch", ("executorch",), ".pte", ("fp32",), LOWERINGS, convert)}
+TARGETS = {"executorch": Target("executorch", "executorch", ("executorch",), ".pte", PRECISIONS, LOWERINGS, convert)}
