@@ -48,7 +48,11 @@ def host_steps(description: Description) -> dict[str, Step]:
     return steps | {
         "thumbnail": ({"side": moment.THUMBNAIL}, {"picture": cover, "thumbnail": moment.thumbnail(cover)}),
         "register_cover": (
-            {"grid": registration.MATCH_GRID, "patch": registration.MATCH_PATCH, "coarse_side": registration.COARSE_SIDE},
+            {
+                "match_grid": registration.MATCH_GRID,
+                "match_patch": registration.MATCH_PATCH,
+                "level_sides": list(registration.LEVEL_SIDES),
+            },
             {"frame": target, "cover": cover, "matches": matches, "flow": seen.flow, **pair},
         ),
         "calibrate_colour": (

@@ -13,6 +13,7 @@ MATCH_GRID = 64
 MATCH_PATCH = 4
 
 COARSE_SIDE = 480
+LEVEL_SIDES = (240, COARSE_SIDE)
 NEIGHBOUR_SIDE = 720
 _SMALLEST_FLOW_SIDE = 32
 _FEWEST_AGREEING_MATCHES = 24
@@ -48,7 +49,12 @@ def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.
     second = sample(second, cv2.perspectiveTransform(pixels, view), cv2.INTER_CUBIC)
     moved = cv2.perspectiveTransform(np.median(found, axis=0), np.linalg.inv(view)) - queries
     seed = cv2.resize(moved, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    rest = _steady(dense_flow(first, second, seed, finest=int(max(size) > 2 * COARSE_SIDE)), first, second)
+    rest = np.zeros_like(pixels)
+    for level in [fit_within(size, side) for side in LEVEL_SIDES if 1.5 * side < max(size)] + [size]:
+        planes = resize(first, level), resize(sample(second, pixels + rest, cv2.INTER_CUBIC), level)
+        step = dense_flow(*planes, resize_flow(seed - rest, level), finest=int(max(level) > 2 * COARSE_SIDE))
+        step = resize_flow(_steady(step, *planes, last=level == size), size)
+        rest = step + sample(rest, pixels + step)
     return cv2.perspectiveTransform(pixels + rest, view) - pixels
 
 
@@ -89,21 +95,43 @@ def _refine_view(first: np.ndarray, second: np.ndarray, view: np.ndarray) -> np.
     return view @ rest
 
 
-def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Prefer a smoothed flow wherever it fits about as well: noise in a flow would bend the cover's straight lines."""
-    weight = _texture(first) + 0.1
-    weighted = cv2.merge([flow[..., 0] * weight, flow[..., 1] * weight, weight])
-    size = size_of(first)
-    pooled = resize(blur(resize(weighted, (size[0] // 4 + 1, size[1] // 4 + 1)), 1.5), size)
-    smooth = pooled[..., :2] / pooled[..., 2:]
-    pixels, target, source = pixel_grid(size), first.astype(np.float32), second.astype(np.float32)
+def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray, *, last: bool) -> np.ndarray:
+    """Keep a flow only where the picture bears it out, and fill in smoothly elsewhere.
+
+    Left alone, a dense flow wanders on blank walls, bends straight lines, and steers round a watermark.
+    """
+    size, pixels = size_of(first), pixel_grid(size_of(first))
+    target, source = first.astype(np.float32), second.astype(np.float32)
+    structure = target - blur(target, 2)
+    energy = blur(structure * structure, 3)
 
     def misfit(candidate: np.ndarray) -> np.ndarray:
-        error = sample(source, pixels + candidate, cv2.INTER_CUBIC) - target
-        return blur(np.square(error - blur(error, 2)), 3) + 2
+        seen = sample(source, pixels + candidate, cv2.INTER_CUBIC)
+        return blur(np.square(seen - blur(seen, 2) - structure), 3) + 1
 
-    share = np.clip((misfit(smooth) / misfit(flow) - 1.15) / 0.3, 0, 1)
-    return smooth + share[..., None] * (flow - smooth)
+    raw_misfit = misfit(flow)
+    sure = np.square(np.clip(1 - raw_misfit / (energy + 0.5), 0, 1))
+    smooth = _fill_smoothly(flow, target, sure)
+    if not last:  # a finer level could not undo a sharp turn
+        return smooth
+    share = np.clip((misfit(smooth) / raw_misfit - 1.15) / 0.3, 0, 1) * np.clip(4 * sure, 0, 1)
+    return smooth + cv2.merge([blur(share, 1.5)] * 2) * (flow - smooth)
+
+
+def _fill_smoothly(flow: np.ndarray, plane: np.ndarray, sure: np.ndarray) -> np.ndarray:
+    """A robust local average, coarse to fine. An edge votes only on motion across itself, which is all it shows."""
+    cells = (plane.shape[0] // 4 + 1, plane.shape[1] // 4 + 1)
+    across, down = cv2.Sobel(plane, -1, 1, 0, scale=1 / 8), cv2.Sobel(plane, -1, 0, 1, scale=1 / 8)
+    weight = sure / (across * across + down * down + 25)
+    xx, xy, yy = (resize(weight * each, cells) for each in (across * across, across * down, down * down))
+    flow, field = resize(flow, cells), np.zeros((*cells, 2), np.float32)
+    for sigma, tolerance, stiffness in ((24, 6, 1e-3), (8, 3, 3e-3), (3, 2, 1e-2), (1.2, 2, 3e-2)):
+        x, y = cv2.split(flow - field)
+        inlier = 1 / (1 + (x * x + y * y) / tolerance**2)
+        a, b, c = blur(inlier * xx, sigma) + stiffness, blur(inlier * xy, sigma), blur(inlier * yy, sigma) + stiffness
+        p, q = blur(inlier * (xx * x + xy * y), sigma), blur(inlier * (xy * x + yy * y), sigma)
+        field += cv2.merge([c * p - b * q, a * q - b * p]) / (a * c - b * b)[..., None]
+    return resize(field, size_of(plane))
 
 
 def _texture(plane: np.ndarray) -> np.ndarray:

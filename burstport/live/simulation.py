@@ -15,13 +15,14 @@ Codec = Literal["h264", "hevc"]
 
 
 @dataclass(frozen=True)
-class SimulatedClip:
+class Clip:
     frames: np.ndarray  # (FRAMES, h, w, 3) uint8; the middle one is the target
     cover: np.ndarray  # (H, W, 3) uint8
     truth: np.ndarray  # (H, W, 3) float32: the target's view and moment, as the photo pipeline would have taken it
+    known: np.ndarray | None = None  # (H, W) bool, where a real pair's truth does not reach every pixel
 
 
-def scene_clip(scene: Scene, height: int, width: int) -> SimulatedClip:
+def scene_clip(scene: Scene, height: int, width: int) -> Clip:
     """A clip of a generated scene. It is not compressed, so it needs no codec."""
     picture = scene.draw(height, width) * np.float32(2 ** (-scene.stops_under / 2.2))
     return simulate_clip(picture, scene.seed, codec=None, things=0 if scene.kind == "gradient" else 2)
@@ -33,7 +34,7 @@ def simulate_clip(
     codec: Codec | None = "h264",
     scale: float | None = None,
     things: int | None = None,
-) -> SimulatedClip:
+) -> Clip:
     """Simulate from float32 sRGB. `scale` (cover pixels per video pixel) and the moving `things` default to random."""
     rng = np.random.default_rng(seed)
     size = size_of(photo)
@@ -61,7 +62,7 @@ def simulate_clip(
     cover = to_bytes(cover + rng.standard_normal((*size, 1), np.float32) * rng.uniform(0, 0.006))
     if rng.random() < 0.35:
         _stamp(cover, rng)
-    return SimulatedClip(clip, cover, np.clip(world.render(layers, pixels, np.eye(3), 0), 0, 1))
+    return Clip(clip, cover, np.clip(world.render(layers, pixels, np.eye(3), 0), 0, 1))
 
 
 class _World:
@@ -104,16 +105,19 @@ class _VideoLook:
         self.mixing = grey + rng.uniform(0.75, 1.15) * (np.eye(3) - grey) + rng.normal(0, 0.015, (3, 3))
         self.gain = np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.03) * _noise(size, max(size) / 2.5, 1, rng))
         self.gamma, self.contrast = np.exp(rng.normal(0, 0.12)), rng.uniform(-0.15, 0.35)
-        self.clarity, self.sharpening = rng.normal(0, 0.08), rng.uniform(0, 0.7) * (rng.random() < 0.6)
+        self.clarity, self.sharpening = rng.normal(0, 0.12), rng.uniform(0, 0.7) * (rng.random() < 0.6)
         self.noise, self.shake = np.exp(rng.uniform(np.log(0.003), np.log(0.03))), rng.choice([0, 0.5, 1.0])
+        self.reach, self.denoising = rng.uniform(2, 8), rng.uniform(0.01, 0.05) * (rng.random() < 0.35)
 
     def __call__(self, picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.shake:
             across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6, 2))
             picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
         picture = picture + rng.standard_normal((*size_of(picture), 1), np.float32) * np.float32(self.noise)
+        if self.denoising:
+            picture = cv2.bilateralFilter(picture, 5, 3 * self.denoising, 1.5)
         plane = luma(picture)
-        crispness = self.sharpening * (plane - blur(plane, 1.0)) + self.clarity * (plane - blur(plane, 4.0))
+        crispness = self.sharpening * (plane - blur(plane, 1.0)) + self.clarity * (plane - blur(plane, self.reach))
         picture = cv2.transform(picture + crispness[..., None].astype(np.float32), self.mixing)
         picture = np.clip(picture * self.gain.astype(np.float32), 0, 1) ** np.float32(self.gamma)
         return to_bytes(picture + np.float32(self.contrast) * (picture * picture * (3 - 2 * picture) - picture))

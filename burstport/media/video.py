@@ -96,7 +96,8 @@ class Video:
         if seconds > LONGEST_SECONDS or stream.frames > MOST_FRAMES or stream.width * stream.height > MOST_FRAME_PIXELS:
             raise BurstportError(
                 f"The video in {self.source} is {seconds:.0f} s of {stream.width}×{stream.height}. The limit is "
-                f"{LONGEST_SECONDS} s, {MOST_FRAMES} frames and {MOST_FRAME_PIXELS / 1e6:.1f} MP: give a Live Photo's own clip."
+                f"{LONGEST_SECONDS} s, {MOST_FRAMES} frames and {MOST_FRAME_PIXELS / 1e6:.1f} MP: "
+                "give a Live Photo's own clip."
             )
 
 
