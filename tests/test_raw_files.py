@@ -94,7 +94,7 @@ def test_a_converted_copy_is_not_a_second_frame(tmp_path):
 def test_a_live_photos_folder_may_hold_sidecars_and_earlier_results(tmp_path):
     for name in ("a.AAE", "a.HEIC", "a.MOV"):
         (tmp_path / name).touch()
-    for suffix in ("jpg", "heic", "dng"):
+    for suffix in ("jpg", "png", "dng"):
         Photo(np.zeros((64, 64, 3), np.uint8)).save(tmp_path / f"result.{suffix}")
     files = list_files([tmp_path])
     assert raw_frames(files) == []

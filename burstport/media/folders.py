@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from burstport.errors import BurstportError
+from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES
 from burstport.media.raw_exif import is_own_output
 
 RAW_SUFFIXES = {
@@ -53,7 +54,7 @@ def raw_frames(files: Sequence[Path]) -> list[Path]:
 
 def live_files(files: Sequence[Path]) -> list[Path]:
     """The stills and videos among `files`, less sidecars and earlier results; or all, if that leaves none."""
-    suffixes = {".heic", ".heif", ".jpg", ".jpeg", ".mov", ".mp4"}
+    suffixes = STILL_SUFFIXES | VIDEO_SUFFIXES
     return [path for path in files if path.suffix.lower() in suffixes and not is_own_output(path)] or list(files)
 
 

@@ -26,7 +26,7 @@ def read_raw_exif(path: Path) -> bytes:
 
 
 def is_own_output(path: Path) -> bool:
-    """Whether this is a photo that an earlier run left beside its inputs."""
+    """Whether this is a DNG or JPEG that an earlier run left beside its inputs."""
     exif = Image.Exif()
     exif.load(read_raw_exif(path))
     return exif.get(Base.Software) == SOFTWARE
@@ -42,7 +42,7 @@ def _find(file: BinaryIO) -> Image.Exif:
         exif = _block_after(head, b"CMT1")
         for box, directory in _CR3_BOXES:
             exif.get_ifd(directory).update(_block_after(head, box) if box in head else {})
-    elif b"Exif\0\0" in head:  # Fujifilm's RAF has it in the preview, as JPEG and HEIC do
+    elif b"Exif\0\0" in head:  # Fujifilm's RAF has it in the preview, which is a JPEG
         exif = _block_after(head, b"Exif\0\0")
     return exif
 
