@@ -11,7 +11,7 @@ from burstport.description import Description
 from burstport.errors import BurstportError
 
 from .engine import Engine
-from .tiling import Progress, Tile, plan_tiles, tracked
+from .tiling import CrossFade, Progress, Tile, plan_tiles, tracked
 
 
 def merge_burst(engine: Engine, frames: np.ndarray, progress: Progress | None = None) -> np.ndarray:
@@ -38,9 +38,11 @@ def merge_tiles(
 ) -> Iterator[tuple[Tile, np.ndarray]]:
     """Each tile with its kept part, (3, h, w) linear camera RGB."""
     description, forward = raw_description(engine), engine["forward"]
+    fade = CrossFade(description, 2 * description.scale)
     for tile in tracked(tiles, "Merging", progress):
         output = forward(*network_inputs(burst, description, tile.rows.positions, tile.columns.positions))[0]
-        linear = tile.trim(output[0], 2 * description.scale) / np.float32(burst.gain)
+        linear = fade.trim(tile, output[0])
+        linear /= burst.gain
         if not np.isfinite(linear).all():
             raise BurstportError(f"{description.name} gave NaN or infinite values. Check it with `burstport verify`.")
         yield tile, linear

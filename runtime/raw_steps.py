@@ -8,7 +8,7 @@ from burstport.burst.simulate import simulate_burst
 from burstport.description import Description
 from burstport.scenes import Scene
 
-from .tiling import plan_tiles
+from .tiling import FADE, plan_tiles
 
 Step = tuple[dict, dict[str, np.ndarray]]
 _CELLS, _FRAMES = 32, 3
@@ -27,7 +27,7 @@ def host_steps(description: Description) -> dict[str, Step]:
     flows = np.stack([view.flow.at(everywhere, everywhere) for view in burst.views])
     noise, gain = np.array([burst.noise.shot, burst.noise.read]), np.array(burst.gain)
     arguments = gather.network_inputs(burst, description, corner, corner)
-    picture = np.array([3 * description.tile + 1, description.tile // 2])
+    picture = (3 * description.tile + 1, description.tile // 2)
     spans = [(tile.rows, tile.columns) for tile in plan_tiles(*picture, description)]
 
     return {
@@ -56,9 +56,14 @@ def host_steps(description: Description) -> dict[str, Step]:
             {"in_planes": planes, "out_flows": flows, "true_flows": simulated.flows},
         ),
         "tile": (
-            {"tile": description.tile, "halo": description.halo, "multiple": description.multiple},
             {
-                "in_size": picture,
+                "tile": description.tile,
+                "halo": description.halo,
+                "multiple": description.multiple,
+                "fade": min(FADE, description.halo // 2),
+            },
+            {
+                "in_size": np.array(picture),
                 "out_starts": np.array([[span.start for span in pair] for pair in spans]),
                 "out_kept": np.array([[(span.keep.start, span.keep.stop) for span in pair] for pair in spans]),
             },

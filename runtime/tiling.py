@@ -12,6 +12,7 @@ from burstport.errors import BurstportError
 # Called with a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
 Item = TypeVar("Item")
+FADE = 2  # positions at the start of a tile's kept part over which it takes over from its neighbour
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,37 @@ class Tile:
     def paste(self, output: np.ndarray, picture: np.ndarray, scale: int = 1) -> None:
         """Put the tile's output, without its halo, in (..., scale·H, scale·W)."""
         picture[..., self.rows.in_picture(scale), self.columns.in_picture(scale)] = self.trim(output, scale)
+
+
+class CrossFade:
+    """Trims the outputs of tiles given in `plan_tiles` order, fading each in from its left and upper neighbours.
+
+    A scan reaches past any halo, so neighbours differ slightly. The fade turns that step into a slope.
+    """
+
+    def __init__(self, description: Description, scale: int) -> None:
+        self.scale, self.width = scale, scale * min(FADE, description.halo // 2)
+        self.edges: dict[tuple[int, int, int], np.ndarray] = {}  # by axis, and the corner of the tile that follows
+
+    def trim(self, tile: Tile, output: np.ndarray) -> np.ndarray:
+        """The kept part of (..., scale·size, scale·size), as a new array."""
+        rows, columns = tile.rows.in_tile(self.scale), tile.columns.in_tile(self.scale)
+        part = output[..., rows.start : rows.stop + self.width, columns.start : columns.stop + self.width].copy()
+        down, across = tile.rows.keep, tile.columns.keep
+        part = self._fade(part, len(across), (1, down.start, across.start), (1, down.start, across.stop))
+        turned = self._fade(
+            part.swapaxes(-1, -2), len(down), (0, down.start, across.start), (0, down.stop, across.start)
+        )
+        return turned.swapaxes(-1, -2)
+
+    def _fade(self, part: np.ndarray, kept: int, own: tuple[int, int, int], after: tuple[int, int, int]) -> np.ndarray:
+        """Along the last axis: fade in from the edge left for this tile, and leave one for the next."""
+        if own in self.edges:
+            edge = self.edges.pop(own)[..., : part.shape[-1]]
+            start = part[..., : edge.shape[-1]]
+            start += (edge - start) * (1 - (np.arange(edge.shape[-1], dtype=np.float32) + 0.5) / max(self.width, 1))
+        self.edges[after] = part[..., self.scale * kept :].copy()
+        return part[..., : self.scale * kept]
 
 
 def plan_tiles(

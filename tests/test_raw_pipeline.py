@@ -1,23 +1,32 @@
 """Tiles, the network's arguments, and the host steps that bundles carry."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import rawpy
 from hypothesis import given
 from hypothesis import strategies as st
 from raw_helpers import AveragingEngine, make_burst, write_burst
 
 from burstport.burst.baselines import bicubic
+from burstport.burst.colour import develop
 from burstport.burst.frame import Frame
 from burstport.burst.gather import network_inputs
 from burstport.burst.selection import register_burst
+from burstport.burst.simulate import simulate_burst
 from burstport.errors import BurstportError
 from burstport.metrics import psnr
+from burstport.runtime import run
+from burstport.runtime.engine import open_engine
 from burstport.runtime.host_steps import record_inputs, write_host_steps
 from burstport.runtime.raw_pipeline import merge_burst
-from burstport.runtime.tiling import plan_tiles
+from burstport.runtime.tiling import CrossFade, plan_tiles
+from burstport.scenes import Scene
 
 DESCRIPTION = AveragingEngine().description
 
@@ -35,6 +44,19 @@ def test_tiles_cover_the_picture_once_and_keep_their_halo(height, width, multipl
             assert span.start + span.size >= min(span.keep.stop + halo, span.length)
     assert (count == 1).all()
     assert np.array_equal(rebuilt, picture)
+
+
+@given(st.integers(1, 200), st.integers(1, 200), st.integers(0, 7))
+def test_tiles_that_disagree_are_joined_by_a_slope(height, width, first):
+    description, scale = replace(DESCRIPTION, halo=6), 4
+    region = (range(min(first, height - 1), height), range(width))
+    fade, joined = CrossFade(description, scale), np.zeros((scale * height, scale * width), np.float32)
+    for tile in plan_tiles(height, width, description, region):
+        level = np.random.default_rng([tile.rows.start, tile.columns.start]).integers(2)
+        output = np.full((scale * description.tile,) * 2, level, np.float32)
+        joined[tile.rows.in_picture(scale), tile.columns.in_picture(scale)] = fade.trim(tile, output)
+    for axis in (0, 1):
+        assert np.abs(np.diff(joined[scale * region[0].start :], axis=axis)).max() <= 1 / 8 + 1e-6
 
 
 def test_a_tile_that_is_all_halo_is_refused():
@@ -95,6 +117,42 @@ def test_recorded_inputs_are_what_a_run_feeds(tmp_path):
     recorded = record_inputs(engine, [tmp_path], most=3)["forward"]
     assert len({arguments[0].tobytes() for arguments in recorded}) == 3
     assert engine.forward(*recorded[0])[0].shape == (1, 3, 192, 192)
+
+
+def test_the_host_steps_need_no_pytorch(tmp_path):
+    write_burst(tmp_path, make_burst(64, 64))
+    script = (
+        "import sys; from raw_helpers import AveragingEngine; from burstport.runtime import run;"
+        "run(sys.argv[1], sys.argv[2], model=AveragingEngine()); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path, tmp_path / "out.jpg"], cwd=Path(__file__).parent, check=True
+    )
+    assert (tmp_path / "out.jpg").exists()
+
+
+@pytest.mark.parametrize("model", ["mfsr-gan", "mca-ssm"])
+def test_shipped_networks_show_no_seam_in_a_dark_sky(model):
+    engine, results = open_engine(model), []
+    description = engine.description
+    tile = -(-(2 * description.halo + description.multiple) // description.multiple) * description.multiple
+    cells = tile + description.multiple
+    picture = Scene(kind="gradient").draw(2 * cells, 2 * cells)
+    simulated = simulate_burst(picture, frames=4, scale=1, stops_under=4, shot=2e-4)
+    for size in (cells, tile):
+        engine.description = replace(description, tile=size)
+        linear = np.dstack(merge_burst(engine, simulated.frames))
+        results.append(develop(linear, simulated.colour, np.uint16) / 257)
+    assert np.abs(results[0] - results[1]).max() < 0.5
+
+
+def test_the_default_model_gives_a_real_burst_libraws_colours_with_less_noise(shared):
+    folder = shared / "data/bursts/sony_handheld"
+    ours = run(folder, size=160).pixels.astype(float)
+    with rawpy.imread(str(folder / "DSC_01.dng")) as raw:
+        theirs = raw.postprocess(use_camera_wb=True).astype(float)
+    assert np.abs(ours - theirs).mean() < 3
+    assert np.diff(ours[10:80, 10:-10], axis=1).std() < np.diff(theirs[10:80, 10:-10], axis=1).std() / 2
 
 
 @pytest.fixture(scope="module")

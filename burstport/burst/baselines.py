@@ -31,7 +31,7 @@ def align_and_merge(frames: np.ndarray, scale: int) -> np.ndarray:
     base = demosaic(frames[0])
     size = (base.shape[1] * scale, base.shape[0] * scale)
     to_sensor = np.array([[1, 0, (1 - scale) / 2], [0, 1, (1 - scale) / 2], [0, 0, scale]]) / scale
-    total = cv2.resize(base, size, interpolation=cv2.INTER_CUBIC)
+    total: np.ndarray = cv2.resize(base, size, interpolation=cv2.INTER_CUBIC)
     count = np.ones(total.shape[:2], np.float32)
     for planes in frames[1:]:
         picture = demosaic(planes)

@@ -47,7 +47,7 @@ def finish(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
 def develop(linear: np.ndarray, colour: CameraColour, dtype: type[np.unsignedinteger]) -> np.ndarray:
     """(H, W, 3) float32 linear camera RGB as (H, W, 3) sRGB of 8 or 16 bits."""
     steps = to_uint16(_linear_srgb(linear, colour), colour.peak / colour.brightness)
-    return _tone_table(dtype, colour.peak, colour.smoothstep).take(steps, mode="clip")
+    return _tone_table(np.dtype(dtype), colour.peak, colour.smoothstep).take(steps, mode="clip")
 
 
 def to_uint16(values: np.ndarray, white: float = 1.0) -> np.ndarray:
@@ -63,7 +63,7 @@ def _linear_srgb(linear: np.ndarray, colour: CameraColour) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _tone_table(dtype: type[np.unsignedinteger], peak: float, smoothstep: bool) -> np.ndarray:
+def _tone_table(dtype: np.dtype, peak: float, smoothstep: bool) -> np.ndarray:
     """The display value of 65,536 steps of light from 0 to `peak`."""
     light = np.linspace(0, peak, 65536)
     if smoothstep:

@@ -24,7 +24,7 @@ def grey_pyramid(frame: Frame, ceiling: float = 1.0) -> dict[int, np.ndarray]:
     black, span = float(np.mean(frame.black)), float(np.mean(frame.white) - np.mean(frame.black))
     if ceiling < 1:
         mosaic = np.minimum(mosaic, black + ceiling * span)
-    levels = {2: cv2.pyrDown(mosaic)}
+    levels: dict[int, np.ndarray] = {2: cv2.pyrDown(mosaic)}
     if mosaic.size <= _FULL_SIZE_UP_TO:
         levels = {1: cv2.sepFilter2D(mosaic, -1, _BINOMIAL, _BINOMIAL), **levels}
     for grey in levels.values():
