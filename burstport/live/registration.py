@@ -100,7 +100,7 @@ def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray, *, last: bo
 
     Left alone, a dense flow wanders on blank walls, bends straight lines, and steers round a watermark.
     """
-    size, pixels = size_of(first), pixel_grid(size_of(first))
+    pixels = pixel_grid(size_of(first))
     target, source = first.astype(np.float32), second.astype(np.float32)
     structure = target - blur(target, 2)
     energy = blur(structure * structure, 3)

@@ -34,10 +34,11 @@ class Video:
     def __init__(self, data: bytes, source: Path) -> None:
         self.data, self.source = data, source
         with self._opened() as container:
-            if not container.streams.video:
+            tracks = [each for each in container.streams.video if each.codec_context is not None]
+            if not tracks:
                 raise video_lost(self.source)
             # Some phones add a second track of a few large stills; the clip is the one with the most frames.
-            stream = max(container.streams.video, key=lambda each: (each.frames, each.width))
+            stream = max(tracks, key=lambda each: (each.frames, each.width))
             self._check_limits(stream)
             self._track = stream.index
             packets = [packet for packet in container.demux(stream) if packet.size and packet.pts is not None]

@@ -13,9 +13,9 @@ from av.video.reformatter import ColorRange  # noqa: E402
 
 from burstport.media.video import to_rgb  # noqa: E402
 
-# One thread each, so that the same frames always give the same bits.
+# One thread each, and none of x264's processor-specific rate control, so that the same frames give the same bits.
 _ENCODERS = {
-    "h264": ("libx264", {"preset": "veryfast", "threads": "1"}),
+    "h264": ("libx264", {"preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}),
     "hevc": ("libx265", {"preset": "superfast", "x265-params": "log-level=none:pools=none:frame-threads=1"}),
 }
 _SMALLEST_HEVC_SIDE = 64
