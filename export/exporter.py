@@ -25,7 +25,7 @@ from .targets import Target, find_target
 from .targets.target import Job
 
 # For every target, and before precision is decided, so that each layer is a 2-D convolution or a linear map.
-PLAIN_LAYERS = (matmul.conv3d, matmul.linear, matmul.fold_scale)
+PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale)
 
 
 def export(

@@ -5,29 +5,32 @@ stored. The lanes' totals are then scanned, and each lane adds what its incoming
 an exponential of a step times A: nothing is divided, so steps of any size are stable.
 """
 
+import itertools
 import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+STEPS = 16  # of a lane; more make the graph longer, and fewer leave more of the work to the lanes' totals
 
-def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, steps: int = 16) -> tuple[Tensor, Tensor]:
+
+def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
     """u, delta: (batch, channels, length). A: (channels, state). B, C: like A, or (batch, groups, state, length).
 
-    Returns y like u, and the last state (batch, channels, state). Each lane takes `steps` steps.
+    Returns y like u, and the last state (batch, channels, state).
     """
     batch, channels, length = u.shape
     state = A.shape[1]
     groups = math.lcm(*(m.shape[1] for m in (B, C) if m.dim() == 4))
     sequences, width = batch * groups, channels // groups
-    steps = length if length <= 2 * steps else steps
+    steps = min(length, STEPS if length > STEPS**2 else STEPS // 2)
     lanes = -(-length // steps)
 
     def by_step(x: Tensor) -> tuple[Tensor, ...]:
-        """(batch, groups·n, length) -> one (batch·groups, lanes, n) a step. Padding has Δ = 0, which changes nothing."""
-        x = F.pad(x, (0, lanes * steps - length)).reshape(sequences, -1, lanes, steps)
-        return x.permute(3, 0, 2, 1).contiguous().unbind()
+        """(batch, groups·n, length) -> one (batch·groups·lanes, n) a step. Padding has Δ = 0, which changes nothing."""
+        x = F.pad(x, (0, lanes * steps - length)).reshape(sequences, -1, lanes * steps)
+        return x.transpose(1, 2).contiguous().reshape(sequences * lanes, -1).chunk(steps, 1)
 
     def fixed(m: Tensor) -> Tensor:
         """(channels, state) -> (batch·groups or 1, 1, state, width)."""
@@ -37,40 +40,43 @@ def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, steps:
     def selected(m: Tensor) -> tuple[Tensor, ...]:
         return by_step(m.repeat_interleave(groups // m.shape[1], 1) if m.shape[1] < groups else m)
 
-    rate, deltas, inputs = fixed(A), by_step(delta), by_step(delta * u)
-    entries = [fixed(B)] * steps if B.dim() == 2 else [b[..., None] for b in selected(B)]
-    readouts = [fixed(C)] * steps if C.dim() == 2 else selected(C)
+    def spread(x: Tensor) -> Tensor:
+        return x.reshape(sequences, lanes, 1, width)
 
     def read(h: Tensor, step: int) -> Tensor:
         if C.dim() == 2:
-            return (h * readouts[step]).sum(2)
-        return torch.bmm(readouts[step].reshape(-1, 1, state), h.reshape(-1, state, width)).reshape(-1, lanes, width)
+            return (h * readouts[step]).sum(2).reshape(-1, 1, width)
+        return torch.bmm(readouts[step], h.reshape(-1, state, width))
 
-    h = entries[0] * inputs[0][:, :, None]
+    rate, deltas, inputs = fixed(A), [*map(spread, by_step(delta))], [*map(spread, by_step(delta * u))]
+    entries = [fixed(B)] * steps if B.dim() == 2 else [b.reshape(sequences, lanes, state, 1) for b in selected(B)]
+    readouts = [fixed(C)] * steps if C.dim() == 2 else [c[:, None] for c in selected(C)]
+
+    h = entries[0] * inputs[0]
     outputs = [read(h, 0)]
     for step in range(1, steps):
-        h = torch.exp(deltas[step][:, :, None] * rate) * h + entries[step] * inputs[step][:, :, None]
+        h = torch.exp(deltas[step] * rate) * h + entries[step] * inputs[step]
         outputs.append(read(h, step))
 
     if lanes > 1:
-        elapsed = [deltas[0]]
-        for step in range(1, steps):
-            elapsed.append(elapsed[-1] + deltas[step])
-        h = _scan_lanes(h, torch.exp(elapsed[-1][:, :, None] * rate))
-        incoming = F.pad(h[:, :-1], (0, 0, 0, 0, 1, 0))
+        elapsed = list(itertools.accumulate(deltas))
+        incoming, h = _scan_lanes(h.flatten(2), torch.exp(elapsed[-1] * rate).flatten(2))
+        incoming = incoming.reshape(sequences, lanes, state, width)
         for step in range(steps):
-            outputs[step] = outputs[step] + read(torch.exp(elapsed[step][:, :, None] * rate) * incoming, step)
+            outputs[step] = outputs[step] + read(torch.exp(elapsed[step] * rate) * incoming, step)
 
-    y = torch.stack(outputs).permute(1, 3, 2, 0).reshape(batch, channels, -1)[..., :length]
-    return y, h[:, -1].transpose(1, 2).reshape(batch, channels, state)
+    y = torch.cat(outputs, 1).reshape(sequences, -1, width).transpose(1, 2).reshape(batch, channels, -1)
+    return y[..., :length], h.reshape(sequences, state, width).transpose(1, 2).reshape(batch, channels, state)
 
 
-def _scan_lanes(totals: Tensor, decays: Tensor) -> Tensor:
-    """The state at the end of each lane (axis 1), by doubling."""
-    reach = 1
-    while reach < totals.shape[1]:
-        totals = totals + decays * F.pad(totals[:, :-reach], (0, 0, 0, 0, reach, 0))
-        if 2 * reach < totals.shape[1]:
-            decays = decays * F.pad(decays[:, :-reach], (0, 0, 0, 0, reach, 0))
-        reach *= 2
-    return totals
+def _scan_lanes(totals: Tensor, decays: Tensor) -> tuple[Tensor, Tensor]:
+    """For (sequences, lanes, n): the state that enters each lane, and the last state. Pairs lanes up, and recurses."""
+    sequences, lanes, size = totals.shape
+    if lanes % 2:
+        totals, decays = F.pad(totals, (0, 0, 0, 1)), F.pad(decays, (0, 0, 0, 1), value=1)
+    (first, second), (first_decay, second_decay) = (x.reshape(sequences, -1, 2 * size).chunk(2, 2) for x in (totals, decays))
+    pairs = second + second_decay * first
+    if lanes <= 2:
+        return F.pad(first, (0, 0, 1, 0)), pairs
+    incoming, last = _scan_lanes(pairs, first_decay * second_decay)
+    return torch.cat([incoming, first + first_decay * incoming], 2).reshape(sequences, -1, size)[:, :lanes], last

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, is_float, shape, value
-from .rewriting import Lowering, lowering
+from .rewriting import Lowering, lowering, trace_in
 
 
 def _as_linear(node: Node) -> Node | None:
@@ -23,6 +23,21 @@ def _as_linear(node: Node) -> Node | None:
 
 
 linear = Lowering("linear", (aten.mm.default, aten.addmm.default), _as_linear)
+
+
+def _shared_matrix(node: Node) -> Node | None:
+    """PyTorch multiplies a batch by one weight matrix by repeating the matrix. Undo that."""
+    left, right = node.all_input_nodes[0], node.all_input_nodes[-1]
+    matrix = right if is_constant(right) else left
+    if not is_constant(matrix) or shape(matrix)[0] == 1 or not (value(matrix) == value(matrix)[:1]).all():
+        return None
+    single = add_constant(node.graph, value(matrix)[0], learned=matrix.meta["learned"])
+    if matrix is right:
+        return trace_in(node, lambda x, w: (x.flatten(0, 1) @ w).reshape(shape(node)), (left, single))
+    return trace_in(node, lambda x, w: (x.mT.flatten(0, 1) @ w.T).unflatten(0, (len(x), -1)).mT, (right, single))
+
+
+shared_matrix = Lowering("shared-matrix", (aten.bmm.default,), _shared_matrix)
 
 
 @lowering("batched-product", aten.mm.default, aten.addmm.default)

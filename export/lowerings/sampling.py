@@ -11,7 +11,7 @@ from torch.nn import functional as F
 BORDER = 2  # both corners of a sample that is clamped this far out read zeros
 EXACT_FLOATS = 2**24
 STRIP_VALUES = 2**20  # gathered at a time, so that they are still in cache when they are used
-MOST_STRIPS = 12  # each one costs export time
+MOST_STRIPS = 16  # each one costs export time
 VECTOR = 32  # rows shorter than this waste most of a SIMD loop
 
 
@@ -27,31 +27,23 @@ def sample_rows(
     batch, channels, height, width = x.shape
     _, groups, taps, *_ = rows[1].shape
     group_width, pitch = channels // groups, width + 2 * BORDER
-    table = F.pad(x, [BORDER] * 4).permute(0, 2, 3, 1).reshape(-1, group_width)
-    last = (pitch + 1) * groups
-    corners = [table[shift : len(table) - last + shift] for shift in (0, groups, last - groups, last)]
-
-    def by_pixel(planes: Tensor) -> Tensor:
-        return planes.permute(0, 3, 4, 1, 2).reshape(-1, groups * taps)
-
+    pixels = F.pad(x, [BORDER] * 4).permute(0, 2, 3, 1).reshape(-1, group_width)
     (top, down), (left, right) = _locate(*rows, height), _locate(*columns, width)
-    first = torch.arange(batch).view(-1, 1, 1, 1, 1) * (len(table) // batch) + torch.arange(groups).view(-1, 1, 1, 1)
-    if len(table) > EXACT_FLOATS:
+    first = torch.arange(batch).view(-1, 1, 1, 1, 1) * (len(pixels) // batch) + torch.arange(groups).view(-1, 1, 1, 1)
+    if len(pixels) > EXACT_FLOATS:
         top, left = top.long(), left.long()
-    index = by_pixel(top * (pitch * groups) + (left * groups + first.to(left.dtype)))
-    down, right, weight = by_pixel(down), by_pixel(right), None if weight is None else by_pixel(weight)
+    index = (top * (pitch * groups) + (left * groups + first.to(left.dtype))).permute(0, 3, 4, 1, 2).flatten()
     lower = down if weight is None else down * weight
     upper = (1 if weight is None else weight) - lower
     upper_right, lower_right = upper * right, lower * right
-    shares = [upper - upper_right, upper_right, lower - lower_right, lower_right]
+    shares = torch.stack([upper - upper_right, upper_right, lower - lower_right, lower_right])
 
-    strips = min(MOST_STRIPS, math.ceil(index.numel() * group_width / STRIP_VALUES))
-    step = math.ceil(len(index) / strips / VECTOR) * VECTOR
+    corners = (0, groups, pitch * groups, (pitch + 1) * groups)
+    sample = (_wide_sampler if group_width >= VECTOR else _narrow_sampler)(pixels, corners, index, shares)
+    strips = min(MOST_STRIPS, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
+    step = math.ceil(len(index) / (groups * taps) / strips) * groups * taps
     for start in range(0, len(index), step):
-        at = index[start : start + step].flatten().long()
-        found = [F.embedding(at, corner) for corner in corners]
-        terms = [_scale_rows(part, share[start : start + step]) for part, share in zip(found, shares, strict=True)]
-        yield sum(terms[1:], terms[0]).reshape(-1, groups * taps * group_width)
+        yield sample(slice(start, start + step)).reshape(-1, groups * taps * group_width)
 
 
 def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -60,14 +52,29 @@ def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return (floor + (whole + BORDER).to(offset.dtype)).clamp(0, size + BORDER), offset - floor
 
 
-def _scale_rows(rows: Tensor, factors: Tensor) -> Tensor:
-    count, width = rows.shape
-    together = math.gcd(count, max(1, VECTOR // width))
-    if together == 1 or width == 1:
-        return rows * factors.reshape(count, 1)
-    # Broadcasting along short rows is slow. A small matrix product repeats the factors at full speed.
-    repeat = torch.eye(together, dtype=rows.dtype).repeat_interleave(width, 1)
-    return rows.reshape(-1, together * width) * (factors.reshape(-1, together) @ repeat)
+def _wide_sampler(pixels: Tensor, corners: tuple[int, ...], index: Tensor, shares: Tensor) -> Callable[[slice], Tensor]:
+    """One lookup for each corner."""
+    places = [index + corner for corner in corners]
+    factors = shares.permute(0, 1, 4, 5, 2, 3).reshape(-1, 1).chunk(4)
+
+    def sample(strip: slice) -> Tensor:
+        found = [F.embedding(at.long(), pixels) for at in [place[strip] for place in places]]
+        terms = (part * factor[strip] for part, factor in zip(found, factors, strict=True))
+        return sum(terms, next(terms))
+
+    return sample
+
+
+def _narrow_sampler(pixels: Tensor, corners: tuple[int, ...], index: Tensor, shares: Tensor) -> Callable[[slice], Tensor]:
+    """Short rows are slow to look up, to broadcast along and to slice.
+
+    So one row holds all four corners, and small constant matrices repeat the shares and sum the corners.
+    """
+    table = torch.cat([pixels[corner : len(pixels) - corners[-1] + corner] for corner in corners], 1)
+    factors = shares.permute(1, 4, 5, 2, 3, 0).reshape(-1, 4)
+    repeat = torch.eye(4, dtype=pixels.dtype).repeat_interleave(pixels.shape[1], 1)
+    add_up = torch.eye(pixels.shape[1], dtype=pixels.dtype).repeat(4, 1)
+    return lambda strip: (F.embedding(index[strip].long(), table) * (factors[strip] @ repeat)) @ add_up
 
 
 def sample_shifted(
