@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .recipes import Recipe
 
 MUON_RATE = 10  # times Adam's, as LPENet has it
+NARROWEST_FOR_MUON = 32
 WARM_UP_STEPS = 40
 
 
@@ -25,7 +26,7 @@ class Optimizers:
             (torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True), 1)
         ]
         if self.matrices:
-            self.parts.append((torch.optim.Muon(list(self.matrices.values()), weight_decay=0.01), MUON_RATE))
+            self.parts.append((torch.optim.Muon(list(self.matrices.values()), weight_decay=0.05), MUON_RATE))
 
     def step(self, step: int, progress: float) -> float:
         """Update the weights, `progress` of the way through the run, and return Adam's learning rate."""
@@ -48,9 +49,15 @@ class Optimizers:
 
 
 def _suits_muon(layer: nn.Module) -> bool:
-    """Dense layers only: the rows of a depthwise kernel are separate filters, not one map."""
+    """Wide, dense layers only. The rows of a depthwise kernel are separate filters, not one map.
+
+    Muon's step keeps its size however small the gradient is, so a thin layer that feeds a gate would grow until the
+    gate is stuck.
+    """
     dense = isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
-    return dense and isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad
+    if not (dense and isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad):
+        return False
+    return min(len(layer.weight), layer.weight[0].numel()) >= NARROWEST_FOR_MUON
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
