@@ -2,11 +2,11 @@
 
 import logging
 import math
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 import torch
@@ -150,18 +150,18 @@ class Trainer:
 
     def _run(self, monitor: Monitor | None) -> None:
         self.objective.train()
-        origin, saved, bad_steps = time.monotonic() - self.position.seconds, self.position.seconds, 0
+        origin, saved, bad_steps = monotonic() - self.position.seconds, self.position.seconds, 0
         while self._progress() < 1:
             values = self.step()
             # One clock for all processes, so that they agree on the learning rate and on when to stop.
-            clock = torch.tensor(time.monotonic() - origin, device=self.accelerator.device)
+            clock = torch.tensor(monotonic() - origin, device=self.accelerator.device)
             self.position.seconds = self.accelerator.reduce(clock, "mean").item()
             if broken := [name for name, value in values.items() if not math.isfinite(value)]:
                 log.warning("Step %d is skipped: NaN or infinity in %s.", self.position.step, ", ".join(broken))
             elif monitor:
                 monitor.stepped(self.position.step, self._progress(), values)
             bad_steps = 0 if "lr" in values else bad_steps + 1
-            if bad_steps >= min(MOST_BAD_STEPS, self.recipe.steps):
+            if bad_steps >= MOST_BAD_STEPS or (bad_steps == self.position.step and self._progress() >= 1):
                 raise BurstportError(
                     f"The loss or its gradient was NaN or infinite {bad_steps} times in a row, up to step "
                     f"{self.position.step}. Checkpoints are as they were. Try a lower --lr, or --precision fp32."

@@ -97,9 +97,7 @@ def score_burstsr(engine: Engine, items: Iterable[Path], judge: Judge) -> Scoreb
 
 def _methods_at_four(engine: Engine) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
     if (description := raw_description(engine)).scale != 4:
-        raise BurstportError(
-            f"This data set is for ×4, and {description.name} is ×{description.scale}. Use mca-ssm, or a folder of photos."
-        )
+        raise BurstportError(f"This data set is for ×4, and {description.name} is ×{description.scale}. Use mca-ssm.")
     return raw_methods(engine)
 
 
