@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from burstport.errors import BurstportError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+RESULTS = "results"  # a folder for what is measured later, which the manifest does not cover
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,36 @@ class Stray:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """The precision of one learned layer."""
+
+    module: str
+    precision: str
+    reason: str  # why it is not the bundle's own
+    multiply_adds: int
+    weights: int
+    drop: float | None  # decibels lost with only this layer reduced, if that was measured
+
+
+@dataclass(frozen=True)
+class Quantization:
+    layers: list[Layer]
+    drop: float | None  # decibels lost on the calibration inputs, simulated in PyTorch
+    max_drop: float | None
+    assumed_psnr: float | None  # of the float network, if some of those inputs had no truth
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Of weights that the artifact holds byte for byte."""
+
+    module: str
+    start: str  # the first bytes, in hexadecimal
+    length: int
+    crc32: int
+
+
+@dataclass(frozen=True)
 class Entry:
     """One graph of the bundle. Paths are relative to its folder."""
 
@@ -49,6 +81,9 @@ class Entry:
     outside_delegate: list[Stray]
     arena_bytes: int | None
     nodes: dict[str, str]  # the PyTorch module behind each node
+    fingerprints: list[Fingerprint] = field(default_factory=list)  # in the order that the layers run
+    quantization: Quantization | None = None
+    simulation: str | None = None  # like `reference`, but rounding where the artifact does
 
 
 @dataclass(frozen=True)
@@ -61,6 +96,8 @@ class Manifest:
     tools: dict[str, str]
     host_steps: dict[str, Any] | None
     entry_points: dict[str, Entry]
+    options: dict[str, str] = field(default_factory=dict)  # the target's own
+    calibration: str | None = None  # what the int8 ranges were measured on
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 of every other file
 
 
@@ -132,6 +169,10 @@ class Bundle:
         ]
 
 
+def describe_tensors(names: Iterable[str], arrays: Iterable[np.ndarray]) -> list[TensorSpec]:
+    return [TensorSpec(name, list(x.shape), x.dtype.name) for name, x in zip(names, arrays, strict=True)]
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Seal a finished bundle: hash its files into the manifest, and write that."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
@@ -149,8 +190,10 @@ def _parse(fields: dict[str, Any], path: Path) -> Manifest:
     if fields.pop("format_version") > FORMAT_VERSION:
         raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
     for name, entry in fields["entry_points"].items():
-        for key, kind in (("inputs", TensorSpec), ("outputs", TensorSpec), ("outside_delegate", Stray)):
-            entry[key] = [kind(**item) for item in entry[key]]
+        kinds = {"inputs": TensorSpec, "outputs": TensorSpec, "outside_delegate": Stray, "fingerprints": Fingerprint}
+        entry |= {key: [kind(**item) for item in entry[key]] for key, kind in kinds.items() if key in entry}
+        if summary := entry.get("quantization"):
+            entry["quantization"] = Quantization(**summary | {"layers": [Layer(**x) for x in summary["layers"]]})
         fields["entry_points"][name] = Entry(**entry)
     fields["description"] = fields["description"] and Description(**fields["description"])
     return Manifest(**fields)

@@ -1,13 +1,17 @@
 """`burstport export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Column, Table
 
 from burstport.errors import BurstportError
 
 from .output import progress, results
+
+if TYPE_CHECKING:
+    from burstport.bundle import Manifest, Quantization
 
 
 def register(app: typer.Typer) -> None:
@@ -19,29 +23,71 @@ def export(
         str, typer.Argument(help="A model such as mca-ssm:paper, a checkpoint, FILE.pt2 or FILE.py:FUNCTION.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")],
-    target: Annotated[str, typer.Option(help="executorch or onnx.")] = "executorch",
-    precision: Annotated[str, typer.Option(help="fp32.")] = "fp32",
+    target: Annotated[
+        str, typer.Option(help="executorch, onnx, coreml, tensorrt, or executorch-vulkan, -qnn or -coreml.")
+    ] = "executorch",
+    precision: Annotated[
+        str | None, typer.Option(help="fp32, fp16, int8 or int8-weights. Default: fp32, where the target has it.")
+    ] = None,
     weights: Annotated[Path | None, typer.Option(help="Weights in place of the shipped ones.")] = None,
     tile: Annotated[int | None, typer.Option(help="Side of a built-in network's tile.")] = None,
+    calibration: Annotated[
+        list[Path] | None,
+        typer.Option(help="Real inputs for int8: a capture, an .npz file or a folder of those files. Repeat for more."),
+    ] = None,
+    max_drop: Annotated[
+        float | None, typer.Option(metavar="DB", help="Keep the fewest layers in float that lose no more than this.")
+    ] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A choice that the target offers. Repeat for more.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier bundle.")] = False,
 ) -> None:
     """Convert a network to a bundle for one runtime."""
     from burstport.models import Network
 
-    from ..export import exporter
+    from ..export import export
     from ..export.programs import open_program
+    from ..export.quantization.decision import BudgetError
+    from ..export.request import check_request
     from ..export.subject import with_tile
 
-    exporter.check_request(output, target, precision, overwrite=overwrite)
+    choices = dict(map(_split_option, option or ()))
+    options = check_request(
+        output, target, precision, overwrite=overwrite, options=choices, calibrated=bool(calibration), max_drop=max_drop
+    ).options
     module, inputs = open_program(model, weights)
     if tile is not None:
         if not isinstance(module, Network) or inputs is not None:
             raise BurstportError("--tile is for the built-in networks. Yours is exported at its example inputs' size.")
         with_tile(module, tile)
-    with progress.status(f"Exporting for {target}"):
-        manifest = exporter.export(module, inputs, output, target, precision, overwrite=overwrite).manifest
+    try:
+        with progress.status(f"Exporting for {target}"):
+            bundle = export(
+                *(module, inputs, output, target, precision),
+                calibration=calibration or None,
+                max_drop=max_drop,
+                overwrite=overwrite,
+                **options,
+            )
+    except BudgetError as error:
+        results.print(_sensitivity_table(error.measured))
+        raise
+    _summarize(output, bundle.manifest)
 
-    results.print(f"Wrote {output}: {manifest.name} for {target} in {precision}.", soft_wrap=True)
+
+def _split_option(text: str) -> tuple[str, str]:
+    name, equals, choice = text.partition("=")
+    if not equals:
+        raise BurstportError(f"Write --option as NAME=VALUE, not {text}.")
+    return name.strip(), choice.strip()
+
+
+def _summarize(output: Path, manifest: "Manifest") -> None:
+    calibrated = f", calibrated on {manifest.calibration}" if manifest.calibration else ""
+    results.print(
+        f"Wrote {output}: {manifest.name} for {manifest.target} in {manifest.precision}{calibrated}.", soft_wrap=True
+    )
     if manifest.trained is False:
         results.print("Its weights are untrained: good for timing and parity, not for pictures. See --weights.")
     for name, entry in manifest.entry_points.items():
@@ -51,3 +97,27 @@ def export(
             results.print(
                 f"    outside the delegate: {stray.count} × {stray.operator} in {stray.module or 'the network'}"
             )
+        if entry.quantization:
+            _summarize_precision(entry.quantization)
+
+
+def _summarize_precision(chosen: "Quantization") -> None:
+    work = sum(layer.multiply_adds for layer in chosen.layers) or 1
+    groups: dict[str, list[int]] = {}
+    for layer in chosen.layers:
+        groups.setdefault(layer.precision + (layer.reason and f" ({layer.reason})"), []).append(layer.multiply_adds)
+    for name, costs in sorted(groups.items(), key=lambda item: -sum(item[1])):
+        results.print(f"    {name}: {len(costs)} of {len(chosen.layers)} layers, {sum(costs) / work:.1%} of their work")
+    if any(layer.drop is not None for layer in chosen.layers):
+        results.print(_sensitivity_table(chosen))
+        assumed = f", taking fp32 to score {chosen.assumed_psnr:g} dB without a truth" if chosen.assumed_psnr else ""
+        results.print(f"    Together they lose {chosen.drop:.3f} dB in simulation{assumed}.")
+
+
+def _sensitivity_table(chosen: "Quantization") -> Table:
+    numbers = (Column(name, justify="right") for name in ("Loses alone, dB", "M multiply-adds", "Weights"))
+    table = Table(Column("Layer", overflow="fold"), *numbers, "Precision", box=None)
+    for layer in sorted((x for x in chosen.layers if x.drop is not None), key=lambda x: -(x.drop or 0)):
+        cost = f"{layer.multiply_adds / 1e6:,.1f}", f"{layer.weights:,}"
+        table.add_row(layer.module or "the network", f"{layer.drop:.4f}", *cost, layer.precision)
+    return table

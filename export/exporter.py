@@ -1,31 +1,42 @@
-"""The export pipeline: capture, lower, convert, and write the bundle."""
+"""The export pipeline: capture, decide the precision, lower, convert, and write the bundle."""
 
 import importlib.metadata
 import logging
+import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.fx import GraphModule
 
-from burstport.bundle import MANIFEST, Bundle, Entry, Manifest, TensorSpec, write_manifest
-from burstport.errors import BurstportError, require
-from burstport.files import check_destination, whole_folder
+from burstport.bundle import RESULTS, Bundle, Entry, Manifest, describe_tensors, write_manifest
+from burstport.errors import BurstportError
+from burstport.files import whole_folder
 from burstport.models import EntryPoint
 
+from ..runtime.divergence import take_fingerprints
 from ..runtime.host_steps import write_host_steps
 from ..runtime.reference import save_reference
 from .bounds import mark_reach
 from .capture import capture
 from .cost import total_multiply_adds
+from .graph import calls, module_name, value
 from .lowerings import lower, matmul
+from .quantization.calibration import Calibration, Sample, gather_samples
+from .quantization.choice import fold_batch_norm
+from .quantization.decision import Decision
+from .quantization.layers import is_learned
+from .request import Request, check_request
 from .subject import SCENES, TRACED, describe, golden_cases, inference_mode
-from .targets import Target, find_target
 from .targets.target import Job
 
 # For every target, and before precision is decided, so that each layer is a 2-D convolution or a linear map.
-PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale)
+PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale, fold_batch_norm)
 
 
 def export(
@@ -33,62 +44,47 @@ def export(
     example_inputs: Sequence[Tensor] | Tensor | None,
     out: str | Path,
     target: str = "executorch",
-    precision: str = "fp32",
+    precision: str | None = None,
     *,
+    calibration: Calibration | None = None,
+    max_drop: float | None = None,
     overwrite: bool = False,
+    **options: object,
 ) -> Bundle:
     """Write `module`, at the sizes of `example_inputs`, as a bundle in the folder `out`.
 
-    A built-in network may take None for its inputs. `overwrite` replaces an earlier bundle, and nothing else.
+    A built-in network may take None for its inputs. `precision` defaults to fp32, where the target has it.
+    `calibration` lists real inputs: captures, .npz files, or tuples of arguments. `max_drop` is the most decibels
+    that int8 may lose. `overwrite` replaces an earlier bundle, and nothing else. `options` are the target's own.
     """
-    out, chosen = Path(out), check_request(Path(out), target, precision, overwrite=overwrite)
+    out, calibrated = Path(out), calibration is not None
+    request = check_request(
+        out, target, precision, overwrite=overwrite, options=options, calibrated=calibrated, max_drop=max_drop
+    )
     if not isinstance(module, nn.Module):
         raise BurstportError(f"Only a torch.nn.Module can be exported, not {type(module).__name__}.")
     with inference_mode(module), _quiet_converters(), whole_folder(out) as folder:
         subject = describe(module, example_inputs)
+        samples, calibrated_on = gather_samples(module, subject, request, calibration)
         entries = {
-            name: _write_entry(name, entry, chosen, precision, folder) for name, entry in subject.entry_points.items()
+            name: _write_entry(name, entry, request, samples[name], folder)
+            for name, entry in subject.entry_points.items()
         }
-        tools = {name: importlib.metadata.version(name) for name in ("burstport", "torch", *chosen.packages)}
+        tools = {name: importlib.metadata.version(name) for name in ("burstport", "torch", *request.target.packages)}
         steps = subject.description and write_host_steps(subject.description, folder)
-        manifest = Manifest(
-            subject.name, target, precision, subject.trained, subject.description, tools, steps, entries
-        )
+        identity = (subject.name, target, request.precision, subject.trained, subject.description)
+        manifest = Manifest(*identity, tools, steps, entries, request.options, calibrated_on)
         write_manifest(folder, manifest)
+        if (out / RESULTS).is_dir():
+            shutil.copytree(out / RESULTS, folder / RESULTS)
     return Bundle(out, manifest)
 
 
-def check_request(out: Path, target: str, precision: str, *, overwrite: bool) -> Target:
-    """Refuse, before any work, what cannot succeed."""
-    chosen = find_target(target)
-    if precision not in chosen.precisions:
-        raise BurstportError(f"{target} has no precision {precision!r}. It has: {', '.join(chosen.precisions)}.")
-    require(chosen.extra, *chosen.packages)
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        if not (out / MANIFEST).is_file():
-            raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
-        check_destination(out, overwrite=overwrite)
-        _refuse_to_lose_files(Bundle.open(out))
-    return chosen
-
-
-def _refuse_to_lose_files(bundle: Bundle) -> None:
-    for path in bundle.folder.rglob("*"):
-        name = path.relative_to(bundle.folder).as_posix()
-        if path.is_file() and name not in (MANIFEST, *bundle.manifest.files) and not path.name.startswith("."):
-            raise BurstportError(
-                f"Replacing {bundle.folder} would delete {path}. Move that file, or choose a new folder."
-            )
-
-
-def _write_entry(name: str, entry: EntryPoint, target: Target, precision: str, folder: Path) -> Entry:
-    program = capture(entry.module, entry.make_inputs(SCENES[TRACED]))
+def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[Sample], folder: Path) -> Entry:
+    target, program = request.target, capture(entry.module, entry.make_inputs(SCENES[TRACED]))
     cases = golden_cases(entry)
-    inputs = [TensorSpec(n, list(x.shape), x.dtype.name) for n, x in zip(entry.inputs, cases[0].inputs, strict=True)]
-    outputs = [
-        TensorSpec(n, list(x.shape), x.dtype.name, kind)
-        for (n, kind), x in zip(entry.outputs.items(), cases[0].outputs, strict=True)
-    ]
+    inputs = describe_tensors(entry.inputs, cases[0].inputs)
+    outputs = [replace(x, kind=entry.outputs[x.name]) for x in describe_tensors(entry.outputs, cases[0].outputs)]
     golden = {case.name: f"golden/{name}-{case.name}.npz" for case in cases}
     reference, artifact = f"reference/{name}.safetensors", name + target.suffix
     for part in ("golden", "reference"):
@@ -100,9 +96,32 @@ def _write_entry(name: str, entry: EntryPoint, target: Target, precision: str, f
     multiply_adds = total_multiply_adds(program)
     used = lower(program, PLAIN_LAYERS)
     mark_reach(program)
+    decision = simulation = None
+    if request.precision != "fp32":
+        # These set no range: they only show a layer that overflows, or whose weights cannot bear rounding.
+        samples = samples or [Sample(tuple(map(torch.from_numpy, case.inputs))) for case in cases]
+        decision = Decision(program, request.precision, samples, list(entry.outputs.values()), request.max_drop)
+        if name == "forward":
+            decision.refuse_if_nothing_is_reduced()
+        simulation = f"reference/{name}-{request.precision}.safetensors"
+        save_reference(decision.simulation, folder / simulation)
     used += lower(program, target.lowerings)
-    converted = target.convert(Job(program, inputs, outputs, precision, target.options, folder / artifact))
-    return Entry(artifact, inputs, outputs, golden, reference, multiply_adds, dict(used), **vars(converted))
+    program = decision.write(program, target.arithmetic) if decision else program
+
+    weights, examples = _stored_weights(program), [case.inputs for case in cases]
+    job = Job(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)
+    converted = vars(target.convert(job))
+    return Entry(
+        *(artifact, inputs, outputs, golden, reference, multiply_adds, dict(used)),
+        **converted,
+        fingerprints=take_fingerprints(job.path, weights),
+        quantization=decision.summary if decision else None,
+        simulation=simulation,
+    )
+
+
+def _stored_weights(program: GraphModule) -> list[tuple[str, np.ndarray]]:
+    return [(module_name(n), value(x).numpy()) for n in calls(program) for x in n.all_input_nodes if is_learned(x)]
 
 
 @contextmanager

@@ -10,6 +10,9 @@ from burstport.description import OutputKind
 
 REGION = 16  # side in pixels of the squares, of which the worst is reported
 IDENTICAL = 200.0  # decibels, in place of infinity
+LEVELS = 255  # colour cast and banding are in the levels of an 8-bit picture
+SHADOWS = 0.25  # the darkest share of a picture
+NARROWEST_BAND, WIDEST_BAND = 5, 33  # pixels: finer error is grain, and wider error is a change of brightness
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,20 @@ class Gate:
     psnr: float
     tone_mapped_psnr: float
     worst_region_psnr: float
+    shadow_cast: float  # the most that one channel's mean may shift against another's
+    banding: float  # the highest step where the picture should be smooth
     relative_error: float  # the most, for outputs that are not pictures
     differing_indices: float  # the largest share; where scores tie, either match is right
 
 
-GATES = {"fp32": Gate(psnr=80, tone_mapped_psnr=80, worst_region_psnr=70, relative_error=1e-4, differing_indices=0.02)}
+_ROUNDED_WEIGHTS = Gate(42, 40, 30, shadow_cast=1, banding=2, relative_error=0.04, differing_indices=0.1)
+GATES = {
+    "fp32": Gate(80, 80, 70, shadow_cast=0.02, banding=0.05, relative_error=1e-4, differing_indices=0.02),
+    "fp16": Gate(54, 52, 42, shadow_cast=0.3, banding=0.5, relative_error=0.01, differing_indices=0.1),
+    "int8-weights": _ROUNDED_WEIGHTS,
+    "palettized": _ROUNDED_WEIGHTS,
+    "int8": Gate(40, 38, 27, shadow_cast=1.5, banding=2.5, relative_error=0.06, differing_indices=0.1),
+}
 
 
 def measure(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> dict[str, float]:
@@ -33,16 +45,56 @@ def measure(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> dict[
     if kind == "tensor":
         error, size = np.linalg.norm(np.subtract(actual, expected, dtype=float)), np.linalg.norm(expected.astype(float))
         return {"relative_error": float(error / max(size, 1e-30))}
-    # A dark picture is brightened before anyone looks at it, and its errors with it.
-    peak = max(float(np.abs(expected).max()), 1e-12)
-    actual, expected = actual / np.float32(peak), expected / np.float32(peak)
-    shown = np.square(tone_map(actual) - tone_map(expected) if kind == "linear" else actual - expected)
-    planes = shown.reshape(-1, *shown.shape[-2:])
-    return {
-        "psnr": _decibels(np.square(actual - expected).mean(dtype=float)),
-        "tone_mapped_psnr": _decibels(shown.mean(dtype=float)),
-        "worst_region_psnr": _decibels(max(cv2.blur(plane, (REGION, REGION)).max() for plane in planes)),
+    linear_error, error, shown = _errors(actual, expected, kind)
+    planes = [array.reshape(-1, *array.shape[-2:]) for array in (error, shown)]
+    figures = {
+        "psnr": _psnr(linear_error),
+        "tone_mapped_psnr": _psnr(error),
+        "worst_region_psnr": _decibels(max(_blur(np.square(plane), REGION).max() for plane in planes[0])),
+        "banding": max(map(_banding, *planes)),
     }
+    return figures | ({"shadow_cast": _shadow_cast(error, shown)} if error.shape[-3:-2] in ((3,), (4,)) else {})
+
+
+def picture_psnrs(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> tuple[float, float]:
+    """As the values are, and as people see them."""
+    linear_error, error, _ = _errors(actual, expected, kind)
+    return _psnr(linear_error), _psnr(error)
+
+
+def _errors(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The error before and after tone mapping, and the expected picture after it."""
+    # A dark picture is brightened before anyone looks at it, and its errors with it.
+    peak = np.float32(max(float(np.abs(expected).max()), 1e-12))
+    actual, expected = actual / peak, expected / peak
+    if kind != "linear":
+        return actual - expected, actual - expected, expected
+    shown = tone_map(expected)
+    return actual - expected, tone_map(actual) - shown, shown
+
+
+def _shadow_cast(error: np.ndarray, shown: np.ndarray) -> float:
+    brightness = shown.mean(-3)
+    shifts = np.moveaxis(error, -3, -1)[brightness <= np.quantile(brightness, SHADOWS)].mean(0, dtype=float)
+    return LEVELS * float(np.ptp(shifts))
+
+
+def _banding(error: np.ndarray, shown: np.ndarray) -> float:
+    """Steps of height h make the error swing by ±h/2. Edges and texture hide that, so only smooth parts count."""
+
+    def swing(plane: np.ndarray) -> np.ndarray:
+        return LEVELS * np.abs(_blur(plane, NARROWEST_BAND) - _blur(plane, WIDEST_BAND))
+
+    smooth = cv2.dilate(swing(shown), np.ones((REGION, REGION), np.uint8)) < 3
+    return 2 * float(np.quantile(swing(error)[smooth], 0.99)) if smooth.sum() >= REGION**2 else 0.0
+
+
+def _blur(plane: np.ndarray, side: int) -> np.ndarray:
+    return cv2.blur(plane, (side, side))
+
+
+def _psnr(error: np.ndarray) -> float:
+    return _decibels(np.square(error).mean(dtype=float))
 
 
 def shortfalls(figures: dict[str, float], gate: Gate) -> list[str]:
@@ -61,7 +113,9 @@ def higher_is_better(name: str) -> bool:
 
 def describe_figure(name: str, figure: float) -> str:
     words = name.replace("_", " ").replace("psnr", "PSNR")
-    return f"{words} {figure:.1f} dB" if higher_is_better(name) else f"{words} {figure:.2g}"
+    if higher_is_better(name):
+        return f"{words} {figure:.1f} dB"
+    return f"{words} {figure:.2g}" + (" levels" if name in ("shadow_cast", "banding") else "")
 
 
 def tone_map(linear: np.ndarray) -> np.ndarray:

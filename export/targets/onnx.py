@@ -8,6 +8,7 @@ from burstport.errors import BurstportError
 
 from ..graph import DEFORM_CONV, to_exported_program
 from ..lowerings import indexing, layouts, matmul, scan, windows
+from ..quantization.arithmetic import Arithmetic
 from .target import Converted, Job, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
@@ -85,6 +86,10 @@ def _deform_conv(
 
 
 TRANSLATIONS: dict[Any, Any] = {DEFORM_CONV: _deform_conv}
-TARGETS = {
-    "onnx": Target("onnx", "onnx", ("onnx", "onnxscript", "onnxruntime"), ".onnx", ("fp32",), LOWERINGS, convert)
-}
+PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
+# On x86, ONNX Runtime's integer kernels take unsigned activations. It drops a ReLU, and so fuses the layer before
+# it, only where that result's range starts at 0.
+ARITHMETIC = Arithmetic(activations="uint8", concat_shares_range=False)
+
+TARGETS = {"onnx": Target("onnx", "onnx", PACKAGES, ".onnx", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC)}

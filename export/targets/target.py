@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from torch.fx import GraphModule
 
 from burstport.bundle import Stray, TensorSpec
 
 from ..lowerings import Lowering
+from ..quantization.arithmetic import Arithmetic
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,9 @@ class Job:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     precision: str
-    options: dict[str, Any]  # the target's own, with its defaults filled in
+    options: dict[str, str]  # the target's own, with its defaults filled in
     path: Path
+    examples: list[list[np.ndarray]] = field(default_factory=list)  # the inputs of each golden case
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Target:
     extra: str  # the pip extra that installs it
     packages: tuple[str, ...]  # importable names; the manifest records their versions
     suffix: str
-    precisions: tuple[str, ...]
+    precisions: tuple[str, ...]  # the default first
     lowerings: Sequence[Lowering]
     convert: Callable[[Job], Converted]
-    options: dict[str, Any] = field(default_factory=dict)  # what a user may choose, and the defaults
+    options: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a user may choose, the default first
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    check: Callable[[str, dict[str, str]], None] = lambda precision, options: None  # refuses what cannot work

@@ -1,0 +1,74 @@
+"""Measuring what int8 costs the picture, and keeping the fewest layers in float that meet a budget."""
+
+import bisect
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch.fx import GraphModule, Node
+
+from burstport.description import OutputKind
+from burstport.errors import BurstportError
+
+from ...runtime.parity import picture_psnrs
+from ..cost import multiply_adds
+from ..subject import run
+from .calibration import TRUTH, Sample
+
+ASSUMED_PSNR = 35.0  # of the float network against the truth, where there is none to measure it on
+
+
+class DropMeter:
+    """The decibels that a version of `program` loses, on average: linear or tone-mapped, whichever is more."""
+
+    def __init__(self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind]) -> None:
+        self.samples, self.kinds = samples, kinds
+        self.expected = [run(program, sample.inputs) for sample in samples]
+        for sample, (first, *_) in zip(samples, self.expected, strict=True):
+            if sample.truth is not None and sample.truth.shape != first.shape:
+                raise BurstportError(f"A {TRUTH} array is {sample.truth.shape}. Make it the output's {first.shape}.")
+
+    def __call__(self, version: GraphModule) -> float:
+        drops = []
+        for sample, expected in zip(self.samples, self.expected, strict=True):
+            truths = [sample.truth, *[None] * (len(expected) - 1)]
+            results = zip(run(version, sample.inputs), expected, truths, self.kinds, strict=True)
+            drops.append([_drops(*result) for result in results if result[-1] != "index"] or [np.zeros(2)])
+        return float(np.nan_to_num(np.mean(drops, axis=0).max(), nan=1e3))
+
+
+def _drops(actual: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, kind: OutputKind) -> np.ndarray:
+    if truth is not None:
+        return np.subtract(picture_psnrs(expected, truth, kind), picture_psnrs(actual, truth, kind))
+    # Rounding errors are unrelated to the network's own, so their powers add.
+    return 10 * np.log10(1 + 10 ** ((ASSUMED_PSNR - np.array(picture_psnrs(actual, expected, kind))) / 10))
+
+
+@dataclass(frozen=True)
+class Search:
+    kept: list[Node]  # in float
+    alone: dict[Node, float]  # the drop with only that layer reduced
+    drop: float  # with all but `kept` reduced
+
+
+def search(layers: list[Node], drop_with: Callable[[Collection[Node]], float], budget: float) -> Search:
+    """Keep the most sensitive layers in float, as few as will do. Of those, release any that the budget can bear."""
+
+    @functools.cache
+    def drop_without(kept: frozenset[Node]) -> float:
+        return drop_with([layer for layer in layers if layer not in kept]) if len(kept) < len(layers) else 0.0
+
+    alone = {layer: drop_without(frozenset(layers) - {layer}) for layer in layers}
+    order = sorted(layers, key=lambda layer: (-alone[layer], multiply_adds(layer)))
+    fits = drop_without(frozenset()) <= budget
+    count = (
+        0
+        if fits
+        else bisect.bisect_left(range(len(order)), True, key=lambda n: drop_without(frozenset(order[:n])) <= budget)
+    )
+    kept = frozenset(order[:count])
+    for layer in sorted(order[: max(count - 1, 0)], key=multiply_adds, reverse=True):
+        if alone[layer] <= budget and drop_without(kept - {layer}) <= budget:
+            kept -= {layer}
+    return Search([layer for layer in layers if layer in kept], alone, drop_without(kept))

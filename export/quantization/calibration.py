@@ -1,0 +1,151 @@
+"""The inputs that int8 ranges and losses are measured on. They are never random numbers."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from burstport.bundle import TensorSpec, describe_tensors
+from burstport.burst.gather import network_inputs
+from burstport.burst.simulate import simulate_burst
+from burstport.description import Description
+from burstport.errors import BurstportError
+from burstport.live.simulation import scene_clip
+from burstport.models import EntryPoint, Network
+from burstport.scenes import Scene
+
+from ...runtime.host_steps import record_inputs
+from ...runtime.loader import conform
+from ...runtime.runners.pytorch import TorchEngine
+from ..request import Request
+from ..subject import SCENES, TRACED, Subject
+
+# Each item is a capture, an .npz file, a folder of those files, or the arguments of one call.
+Calibration = Iterable[str | os.PathLike[str] | Sequence[Tensor | np.ndarray] | Tensor | np.ndarray] | str | Path
+
+TILES_PER_CAPTURE = 8
+TRUTH = "truth"
+FIRST_SEED = 200  # apart from the scenes that `verify` judges
+# A tripod piles every frame on the same positions, and a short or noisy burst leaves more to each frame.
+BURSTS: tuple[dict[str, Any], ...] = (
+    {},
+    {"shot": 2e-4},
+    {"stops_under": 4},
+    {"shift": 0, "degrees": 0},
+    {"frames": 2},
+    {"moving_object": True, "shot": 6e-3},
+)
+CLIP_STOPS = (0, 0, 2, 4)
+
+
+@dataclass(frozen=True)
+class Sample:
+    inputs: tuple[Tensor, ...]
+    truth: np.ndarray | None = None  # what the first output would ideally be
+
+
+def gather_samples(
+    module: nn.Module, subject: Subject, request: Request, calibration: Calibration | None
+) -> tuple[dict[str, list[Sample]], str | None]:
+    """The samples for each entry point, and a phrase that says what they are."""
+    description, needed = subject.description, request.precision == "int8" or request.max_drop is not None
+    if needed and description is None and calibration is None:
+        what = "int8" if request.precision == "int8" else "--max-drop"
+        raise BurstportError(
+            f"{what} needs calibration data for your own network: real inputs, since example ones may be random. "
+            "Pass --calibration with .npz files of arrays named input_0, input_1 and so on (`calibration=` in "
+            "Python), or choose fp16 or int8-weights alone, which need none."
+        )
+    samples: dict[str, list[Sample]] = {name: [] for name in subject.entry_points}
+    sources = []
+    if calibration is not None:
+        entry = subject.entry_points["forward"]
+        samples |= _own_samples(module, calibration, entry.inputs, entry.make_inputs(SCENES[TRACED]))
+        sources.append(f"{len(samples['forward'])} of your inputs")
+    # Also beside a user's captures, so that a scene unlike theirs is not clipped.
+    if needed and description is not None:
+        for name, entry in subject.entry_points.items():
+            generated = _generated_samples(description, entry, with_truth=request.max_drop is not None)
+            samples[name] += generated
+        sources.append(f"{len(generated)} generated scenes")
+    return samples, " and ".join(sources) or None
+
+
+def _generated_samples(description: Description, entry: EntryPoint, *, with_truth: bool) -> list[Sample]:
+    """Seeded scenes, captured in the ways that stretch a network's ranges."""
+    if description.capture == "raw-burst":
+        return [_burst(description, seed, how, with_truth) for seed, how in enumerate(BURSTS, FIRST_SEED)]
+    samples = []
+    for seed, stops in enumerate(CLIP_STOPS, FIRST_SEED):
+        scene, truth = Scene(seed, stops_under=stops), None
+        if with_truth and "display" in entry.outputs.values():
+            truth = np.moveaxis(scene_clip(scene, description.tile, description.tile).truth, -1, 0)[None]
+        samples.append(Sample(entry.make_inputs(scene), truth))
+    return samples
+
+
+def _burst(description: Description, seed: int, how: dict[str, Any], with_truth: bool) -> Sample:
+    scale, cells = description.scale if with_truth else 2, np.arange(description.tile)
+    picture = Scene(seed).draw(*[2 * scale * description.tile] * 2)
+    burst = simulate_burst(picture, scale=scale, seed=seed, **{"frames": description.frames} | how)
+    registered = burst.registered()
+    inputs = tuple(map(torch.from_numpy, network_inputs(registered, description, cells, cells)))
+    return Sample(inputs, burst.truth[None] * np.float32(registered.gain) if with_truth else None)
+
+
+def _own_samples(
+    module: nn.Module, calibration: Calibration, names: Sequence[str], examples: Sequence[Tensor]
+) -> dict[str, list[Sample]]:
+    """For each entry point, the user's inputs. `names` and `examples` are those of "forward"."""
+    specs = describe_tensors(names, [x.numpy() for x in examples])
+    samples: dict[str, list[Sample]] = {"forward": []}
+    alone = isinstance(calibration, str | os.PathLike | Tensor | np.ndarray)
+    items: Iterable[Any] = [calibration] if alone else calibration
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            samples["forward"].append(_sample(specs, item if isinstance(item, list | tuple) else [item], "an input"))
+        elif files := _array_files(Path(item)):
+            samples["forward"] += [_read_sample(file, specs) for file in files]
+        elif isinstance(module, Network):
+            for name, tiles in record_inputs(TorchEngine(module), [Path(item)], TILES_PER_CAPTURE).items():
+                samples.setdefault(name, []).extend(Sample(tuple(map(torch.tensor, tile))) for tile in tiles)
+        else:
+            raise BurstportError(f"{item} is not an .npz file or a folder of them, which your own network needs.")
+    if not samples["forward"]:
+        raise BurstportError("The calibration data is empty. Give at least one real input.")
+    return samples
+
+
+def _array_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise BurstportError(f"There is no calibration file or folder {path}.")
+    files = sorted(file for file in path.iterdir() if not file.name.startswith(".")) if path.is_dir() else [path]
+    return [file for file in files if file.suffix.lower() == ".npz"]
+
+
+def _read_sample(path: Path, specs: list[TensorSpec]) -> Sample:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            inputs, truth = [arrays[spec.name] for spec in specs], arrays.get(TRUTH)
+    except (ValueError, KeyError, EOFError, TypeError, BadZipFile) as error:
+        names = ", ".join(spec.name for spec in specs)
+        raise BurstportError(f"{path} must be an .npz file of plain arrays named {names}.") from error
+    return _sample(specs, inputs, str(path), truth)
+
+
+def _sample(specs: list[TensorSpec], arrays: Sequence[Any], name: str, truth: np.ndarray | None = None) -> Sample:
+    try:
+        inputs = conform(specs, [x.detach().cpu() if isinstance(x, Tensor) else x for x in arrays])
+    except BurstportError as error:
+        raise BurstportError(f"Cannot calibrate on {name}. {error}") from error
+    if truth is not None and truth.dtype.kind != "f":
+        raise BurstportError(f"Cannot calibrate on {name}: its {TRUTH} is {truth.dtype}. Scale it like the output.")
+    if not all(np.isfinite(x).all() for x in (*inputs, *([] if truth is None else [truth]))):
+        raise BurstportError(f"Cannot calibrate on {name}: it holds NaN or infinity. Leave it out.")
+    return Sample(tuple(map(torch.tensor, inputs)), truth)

@@ -1,0 +1,57 @@
+"""The precision of each layer, before anything is measured."""
+
+import itertools
+
+from torch.fx import GraphModule, Node
+from torch.nn.utils import fuse_conv_bn_weights
+
+from ..cost import multiply_adds
+from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_constant, shape, value
+from ..lowerings import Lowering
+from .layers import bias_of, is_transposed, learned_layers, size, source_of, weight_of, why_exact
+
+# Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
+LEAST_WORK_PER_VALUE = 20
+LEAST_SHARE_OF_WORK = 0.005
+FLOAT_SHARE_OF_WEIGHTS = 0.04  # the smallest layers, which together hold this much, are not worth rounding
+
+
+def choose_int8(program: GraphModule, precision: str) -> dict[Node, str]:
+    """The layers to reduce, each to "int8" or "int8-weights". Nodes must have their `exact` tags."""
+    layers = learned_layers(program)
+    free = [x for x in layers if (x.target is DEFORM_CONV or not why_exact(x)) and _has_channel_scales(x)]
+    work = sum(map(multiply_adds, layers))
+    chosen = {x: "int8" for x in free if precision == "int8" and _int8_is_faster(x, work)}
+
+    rest = sorted((x for x in free if x not in chosen), key=lambda x: size(weight_of(x)))
+    allowance = FLOAT_SHARE_OF_WEIGHTS * sum(size(weight_of(x)) for x in layers)
+    held = itertools.accumulate(size(weight_of(x)) for x in rest)
+    chosen |= {x: "int8-weights" for x, total in zip(rest, held, strict=True) if total > allowance}
+    return {layer: chosen[layer] for layer in layers if layer in chosen}
+
+
+def _has_channel_scales(layer: Node) -> bool:
+    return len(shape(weight_of(layer))) > 1 and not (is_transposed(layer) and arguments(layer)["groups"] > 1)
+
+
+def _int8_is_faster(layer: Node, all_work: int) -> bool:
+    work, moved = multiply_adds(layer), size(layer) + size(source_of(layer))
+    return layer.target is not DEFORM_CONV and work >= max(LEAST_WORK_PER_VALUE * moved, LEAST_SHARE_OF_WORK * all_work)
+
+
+def _fold_batch_norm(node: Node) -> list[Node] | None:
+    layer, gain, shift, mean, variance, _, eps = arguments(node).values()
+    if layer.target is not aten.convolution.default or is_transposed(layer) or len(layer.users) > 1:
+        return None
+    parts = weight_of(layer), bias_of(layer), gain, shift, mean, variance
+    if not all(part is None or is_constant(part) for part in parts):
+        return None
+    weight, bias = fuse_conv_bn_weights(
+        *(x and value(x) for x in (*parts[:2], mean, variance)), eps, *(x and value(x) for x in (gain, shift))
+    )
+    constants = [add_constant(node.graph, x, learned=parts[0].meta["learned"]) for x in (weight, bias)]
+    return [add_call(node.graph, layer.target, (source_of(layer), *constants, *layer.args[3:]), layer)]
+
+
+# Left between two layers, it would take every value out of int8 and back.
+fold_batch_norm = Lowering("fold-batch-norm", (aten._native_batch_norm_legit_no_training.default,), _fold_batch_norm)

@@ -1,0 +1,110 @@
+"""Deciding each node's precision once, on the captured graph, and writing it down after a target's lowerings."""
+
+from collections.abc import Collection, Sequence
+
+from torch.fx import GraphModule, Node
+
+from burstport.bundle import Layer, Quantization
+from burstport.description import OutputKind
+from burstport.errors import BurstportError
+
+from ..cost import multiply_adds
+from ..graph import calls, module_name
+from .arithmetic import INTEGER, Arithmetic
+from .budget import ASSUMED_PSNR, DropMeter, search
+from .calibration import Sample
+from .choice import choose_int8
+from .exact import find_exact, find_unsafe_in_fp16
+from .half import find_too_large, write_fp16
+from .layers import learned_layers, precision_of, size, tag, weight_of, why_exact
+from .ranges import Histograms
+from .region import find_region
+from .watching import copy_of
+
+# With no budget given, a network that int8 harms this much still has its worst layers kept in float.
+SAFETY_DROP = 1.0
+_PORTABLE = Arithmetic()
+
+
+class BudgetError(BurstportError):
+    """Only a network left wholly in float would meet the budget."""
+
+    def __init__(self, message: str, measured: Quantization) -> None:
+        super().__init__(message)
+        self.measured = measured
+
+
+class Decision:
+    """Tags `program`. `samples` calibrate int8, and are searched for values that would overflow fp16."""
+
+    def __init__(
+        self,
+        program: GraphModule,
+        precision: str,
+        samples: Sequence[Sample],
+        kinds: Sequence[OutputKind],
+        max_drop: float | None = None,
+    ) -> None:
+        self.precision, self._program = precision, program
+        self._seen = Histograms([sample.inputs for sample in samples])
+        for node, reason in find_exact(program).items():
+            tag(node, exact=reason)
+        self._alone: dict[Node, float] = {}
+        self._kept: list[Node] = []
+        drop = self._decide_int8(samples, kinds, max_drop) if precision in INTEGER else self._decide_fp16()
+        assumed = drop is not None and any(sample.truth is None for sample in samples)
+        layers = list(map(self._describe, learned_layers(program)))
+        self.summary = Quantization(layers, drop, max_drop, ASSUMED_PSNR if assumed else None)
+        self.simulation = self.write(copy_of(program), _PORTABLE)
+
+    def refuse_if_nothing_is_reduced(self) -> None:
+        if self._kept and len(self._kept) == len(self._alone):
+            mildest, budget = min(self._alone, key=self._alone.__getitem__), self.summary.max_drop
+            raise BudgetError(
+                f"{self.precision} cannot keep the loss within {SAFETY_DROP if budget is None else budget:g} dB: even "
+                f"{module_name(mildest) or 'the one layer'} alone loses {self._alone[mildest]:.2g} dB. "
+                "Allow more with --max-drop, or choose fp16.",
+                self.summary,
+            )
+
+    def write(self, program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
+        """`program`, which may have been lowered since, as its tags say. It is used up."""
+        if self.precision not in INTEGER:
+            return write_fp16(program, arithmetic) if arithmetic.casts else program
+        from .quantizer import write_int8  # torchao takes seconds to import
+
+        return write_int8(program, self._seen, arithmetic)
+
+    def _decide_fp16(self) -> None:
+        large = dict.fromkeys(find_too_large(self._program, self._seen.samples), "could overflow")
+        unsafe = find_unsafe_in_fp16(self._program) | large
+        for node in calls(self._program):
+            if not why_exact(node):
+                tag(node, **({"exact": unsafe[node]} if node in unsafe else {"precision": "fp16"}))
+
+    def _decide_int8(self, samples: Sequence[Sample], kinds: Sequence[OutputKind], max_drop: float | None) -> float:
+        chosen, meter = choose_int8(self._program, self.precision), DropMeter(self._program, samples, kinds)
+        whole = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, _PORTABLE)
+        self._seen.gather(self._program, {*whole.reads, *(x for group in whole.shared for x in group)})
+
+        def reduce(layers: Collection[Node]) -> None:
+            for layer, precision in chosen.items():
+                tag(layer, precision=precision if layer in layers else "fp32")
+
+        def drop_with(layers: Collection[Node]) -> float:
+            reduce(layers)
+            return meter(self.write(copy_of(self._program), _PORTABLE))
+
+        if max_drop is None and (drop := drop_with(chosen)) <= SAFETY_DROP:
+            return drop
+        found = search(list(chosen), drop_with, SAFETY_DROP if max_drop is None else max_drop)
+        self._alone, self._kept = found.alone, found.kept
+        reduce(chosen.keys() - found.kept)
+        return found.drop
+
+    def _describe(self, layer: Node) -> Layer:
+        precision = precision_of(layer)
+        reason = "too sensitive" if layer in self._kept else why_exact(layer)
+        reason = reason or ("" if precision == self.precision else "too little work to gain")
+        weights, alone = size(weight_of(layer)), self._alone.get(layer)
+        return Layer(module_name(layer), precision, reason, multiply_adds(layer), weights, alone)

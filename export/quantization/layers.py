@@ -1,0 +1,61 @@
+"""Layers, and the tags that carry a decision on precision through the lowerings."""
+
+import math
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from ..cost import multiply_adds
+from ..graph import DEFORM_CONV, aten, calls, is_constant, shape
+
+WEIGHTED = (aten.convolution.default, aten.linear.default, DEFORM_CONV)
+
+
+def learned_layers(program: GraphModule) -> list[Node]:
+    """The nodes that have an input, trained weights and a bias as their first three arguments."""
+    return [node for node in calls(program, *WEIGHTED) if is_learned(node.args[1]) and _has_fixed_bias(node)]
+
+
+def is_learned(node: Any) -> bool:
+    return is_constant(node) and node.meta["learned"]
+
+
+def _has_fixed_bias(layer: Node) -> bool:
+    return layer.target is DEFORM_CONV or bias_of(layer) is None or is_constant(bias_of(layer))
+
+
+def source_of(layer: Node) -> Any:
+    return layer.args[0]
+
+
+def weight_of(layer: Node) -> Any:
+    return layer.args[1]
+
+
+def bias_of(layer: Node) -> Any:
+    return layer.args[2] if layer.target is not DEFORM_CONV and len(layer.args) > 2 else None
+
+
+def is_transposed(layer: Node) -> bool:
+    return layer.target is aten.convolution.default and bool(layer.args[6])
+
+
+def mixes_learned(node: Node) -> bool:
+    """True of any product with trained weights, in whatever form."""
+    return multiply_adds(node) > 0 and any(map(is_learned, node.all_input_nodes))
+
+
+def size(node: Node) -> int:
+    return math.prod(shape(node))
+
+
+def precision_of(node: Node) -> str:
+    return node.meta.get("custom", {}).get("precision", "fp32")
+
+
+def why_exact(node: Node) -> str:
+    return node.meta.get("custom", {}).get("exact", "")
+
+
+def tag(node: Node, **tags: str) -> None:
+    node.meta["custom"] = node.meta.get("custom", {}) | tags

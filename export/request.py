@@ -1,0 +1,88 @@
+"""Refusing, before any work, an export that cannot succeed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from burstport.bundle import MANIFEST, RESULTS, Bundle
+from burstport.errors import BurstportError, require
+from burstport.files import check_destination
+
+from .quantization.arithmetic import INTEGER
+from .targets import Target, find_target
+
+# What comes closest to each precision, best first.
+NEAREST = {
+    "fp32": ("fp16", "int8-weights", "int8"),
+    "fp16": ("fp32", "int8-weights", "int8"),
+    "int8-weights": ("int8", "fp16", "fp32"),
+    "int8": ("int8-weights", "fp16", "fp32"),
+    "palettized": ("int8-weights", "int8", "fp16", "fp32"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    precision: str
+    options: dict[str, str]
+    max_drop: float | None
+
+
+def check_request(
+    out: Path,
+    target: str,
+    precision: str | None,
+    *,
+    overwrite: bool,
+    options: Mapping[str, object] | None = None,
+    calibrated: bool = False,
+    max_drop: float | None = None,
+) -> Request:
+    """Returns the request with the target's defaults filled in."""
+    chosen = find_target(target)
+    precision = chosen.precisions[0] if precision is None else precision
+    if precision not in chosen.precisions:
+        nearest = next((f" The nearest is {x}." for x in NEAREST.get(precision, ()) if x in chosen.precisions), "")
+        raise BurstportError(
+            f"{target} has no precision {precision!r}.{nearest} It has: {', '.join(chosen.precisions)}."
+        )
+    if max_drop is not None and precision not in INTEGER:
+        raise BurstportError(f"--max-drop is for {' and '.join(INTEGER)}, not {precision}. Leave it out.")
+    if max_drop is not None and not 0 <= max_drop < math.inf:
+        raise BurstportError(f"--max-drop is the decibels that may be lost, such as 0.1; not {max_drop}.")
+    if calibrated and precision == "fp32":
+        raise BurstportError("fp32 needs no calibration. Leave it out, or choose --precision int8.")
+    request = Request(chosen, precision, _fill_options(chosen, options or {}), max_drop)
+    require(chosen.extra, *chosen.packages, *["torchao"] * (precision in INTEGER))
+    chosen.check(precision, request.options)
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        if not (out / MANIFEST).is_file():
+            raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
+        check_destination(out, overwrite=overwrite)
+        _refuse_to_lose_files(Bundle.open(out))
+    return request
+
+
+def _fill_options(target: Target, given: Mapping[str, object]) -> dict[str, str]:
+    options = {name: values[0] for name, values in target.options.items()}
+    for name, choice in given.items():
+        name = name.replace("-", "_")
+        if name not in target.options:
+            raise BurstportError(f"{target.name} has no option {name!r}. It has: {', '.join(options) or 'none'}.")
+        spellings = {allowed.lower(): allowed for allowed in target.options[name]}
+        if str(choice).lower() not in spellings:
+            raise BurstportError(f"{name} cannot be {choice}. Choose from {', '.join(spellings.values())}.")
+        options[name] = spellings[str(choice).lower()]
+    return options
+
+
+def _refuse_to_lose_files(bundle: Bundle) -> None:
+    for path in bundle.folder.rglob("*"):
+        name = path.relative_to(bundle.folder).as_posix()
+        is_ours = name in (MANIFEST, *bundle.manifest.files) or name.startswith(f"{RESULTS}/")
+        if path.is_file() and not is_ours and not path.name.startswith("."):
+            raise BurstportError(
+                f"Replacing {bundle.folder} would delete {path}. Move that file, or choose a new folder."
+            )
