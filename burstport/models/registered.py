@@ -18,11 +18,28 @@ from burstport.models.raw import RawNetwork
 FRAME_WIDTH = 8  # channels of a single frame's features
 
 
-class AlignmentPyramid(nn.Module):
-    """Three scales of reference difference and deformable alignment, at ½, ¼ and ⅛ of the cells.
+class Trust(nn.Module):
+    """What still differs from the base frame after alignment, beyond noise and the base's own contrast, has moved.
 
-    What still differs from the base frame after alignment has moved, and is not to be trusted.
+    The weight is exp(−distance²). A sigmoid would saturate early in training, when more frames always help, and stay.
     """
+
+    window: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sensitivity = conv(STATISTICS, FRAME_WIDTH, 1)
+        self.contrast = conv(FRAME_WIDTH, FRAME_WIDTH)
+        self.register_buffer("window", torch.full((1, FRAME_WIDTH, 3, 3), 1 / (9 * FRAME_WIDTH)), persistent=False)
+
+    def forward(self, aligned: Tensor, base: Tensor, summary: Tensor) -> Tensor:
+        tolerance = 1 + self.contrast(base).abs()
+        distance = (aligned - base) * (8 * torch.sigmoid(4 * self.sensitivity(summary)) / tolerance)
+        return torch.exp(-F.conv2d(distance.clamp(-16, 16).square(), self.window, padding=1))
+
+
+class AlignmentPyramid(nn.Module):
+    """Three scales of reference difference and deformable alignment, at ½, ¼ and ⅛ of the cells."""
 
     def __init__(self, encoder: nn.Module, hidden: int = 16) -> None:
         super().__init__()
@@ -33,8 +50,7 @@ class AlignmentPyramid(nn.Module):
             DeformableAlignment(FRAME_WIDTH, FRAME_WIDTH + 2, hidden, kernel=1, groups=1, reach=0.5) for _ in range(3)
         )
         self.propagate = nn.ModuleList(conv(hidden + FRAME_WIDTH, FRAME_WIDTH, 1) for _ in range(2))
-        self.sensitivity = nn.Conv2d(STATISTICS, FRAME_WIDTH, 1)
-        self.trust = nn.Sequential(conv(FRAME_WIDTH, hidden), nn.ReLU(), conv(hidden, 1, 1))
+        self.trust = Trust()
 
     def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> Tensor:
         """(B·frames, 3, H, W): a correction (y, x) to each cell's flow, and a weight in (0, 1)."""
@@ -52,12 +68,9 @@ class AlignmentPyramid(nn.Module):
             if coarser is not None:
                 guide = guide + upsample(self.propagate[level](coarser))
             aligned, hidden, correction = self.align[level](x, torch.cat([guide, flows[level]], 1), flows[level])
-            difference = aligned - base_frame(aligned, frames)
             if level:
-                coarser = torch.cat([hidden, difference], 1)
-
-        mismatch = (difference + 0.25 * guide) * (8 * torch.sigmoid(self.sensitivity(summary)))
-        trust = torch.sigmoid(2 - self.trust(mismatch.abs()))
+                coarser = torch.cat([hidden, aligned - base_frame(aligned, frames)], 1)
+        trust = self.trust(aligned, base_frame(aligned, frames), summary)
         return upsample(torch.cat([correction - base_frame(correction, frames), trust], 1))
 
 
