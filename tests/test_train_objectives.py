@@ -147,7 +147,7 @@ def test_every_paper_preset_trains(photos, tmp_path, model, patch, options):
 
 @pytest.mark.slow
 def test_the_flow_stage_trains_only_the_flow_network_which_is_frozen_afterwards(photos, tmp_path):
-    trainer, history = on_one_patch("mca-ssm:paper", photos, tmp_path, 8, steps=60, stage="flow", lr=3e-4)
+    trainer, history = on_one_patch("mca-ssm:paper", photos, tmp_path, 8, steps=60, stage="flow")
     assert history[-1]["flow"] < 0.9 * history[0]["flow"]
     network, fresh = trainer.network, build_model("mca-ssm:paper").state_dict()
     assert {key.split(".")[0] for key, v in network.state_dict().items() if not torch.equal(v, fresh[key])} == {

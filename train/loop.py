@@ -94,8 +94,8 @@ class Trainer:
         chosen = {name: getattr(settings, name) for name in ("validation", "mix", "motion", "trajectory_share")}
         request = DataRequest(settings.data, network.description, self.recipe.patch, device, teacher=teacher, **chosen)
         self.engines = engines or open_engines(request)
-        rng = np.random.default_rng(0)
-        self.held_out = [self.engines.validation.batch(VALIDATION_BATCH, rng, 0) for _ in range(VALIDATION_BATCHES)]
+        rng, size = np.random.default_rng(0), min(VALIDATION_BATCH, self.recipe.batch)
+        self.held_out = [self.engines.validation.batch(size, rng, 0) for _ in range(VALIDATION_BATCHES)]
         prepared = self.accelerator.prepare_model(self.objective)
         self.losses = torch.compile(prepared, dynamic=False) if settings.compile else prepared
 
@@ -150,17 +150,20 @@ class Trainer:
 
     def _run(self, monitor: Monitor | None) -> None:
         self.objective.train()
-        origin, saved, bad_steps = monotonic() - self.position.seconds, self.position.seconds, 0
+        origin, bad_steps = monotonic() - self.position.seconds, 0
+        saved: float | None = None
         while self._progress() < 1:
             values = self.step()
             # One clock for all processes, so that they agree on the learning rate and on when to stop.
             clock = torch.tensor(monotonic() - origin, device=self.accelerator.device)
             self.position.seconds = self.accelerator.reduce(clock, "mean").item()
-            if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            saved = self.position.seconds if saved is None else saved  # a slow validation must not crowd out the steps
+            bad_steps = 0 if "lr" in values else bad_steps + 1
+            if bad_steps:
+                broken = [name for name, value in values.items() if not math.isfinite(value)]
                 log.warning("Step %d is skipped: NaN or infinity in %s.", self.position.step, ", ".join(broken))
             elif monitor:
                 monitor.stepped(self.position.step, self._progress(), values)
-            bad_steps = 0 if "lr" in values else bad_steps + 1
             if bad_steps >= MOST_BAD_STEPS or (bad_steps == self.position.step and self._progress() >= 1):
                 raise BurstportError(
                     f"The loss or its gradient was NaN or infinite {bad_steps} times in a row, up to step "
@@ -168,7 +171,7 @@ class Trainer:
                 )
             if not bad_steps and self.position.seconds - saved >= self.settings.save_seconds and self._progress() < 1:
                 self._checkpoint(monitor)
-                saved = self.position.seconds
+                saved = None
 
     def _progress(self) -> float:
         if self.settings.minutes:

@@ -1,6 +1,7 @@
 """What is minimized. An objective holds everything that learns, so that the loop wraps and saves one module."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ BORDER_WEIGHT = 0.25  # not 0: at a photo's own edge there is no halo, and the b
 MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
 TEACHER_SHARE = 0.5
+FLOW_WEIGHT = 0.01  # per sensor pixel, which puts it near the L1 loss
 
 Terms = dict[str, Tensor]
 
@@ -115,28 +117,36 @@ class FlowObjective(RawObjective):
         self.alone, self.flow_network = alone, network.get_submodule("flow_network")
 
     def forward(self, batch: Batch) -> Terms:
-        if self.alone:
-            return {"flow": self._flow_error(batch)}
-        flows: list[Tensor] = []
+        truth, errors = _true_flow(batch), []
 
-        def keep(module: nn.Module, inputs: object, flow: Tensor) -> Tensor:
-            flows.append(flow)
-            return flow.detach()
+        def supervise(level: nn.Module, inputs: tuple[Tensor], step: Tensor) -> None:
+            """Each level on its own, as SpyNet was trained. Its input ends with the coarser levels' flow."""
+            flow = (inputs[0][:, 6:].float() + step) * (truth.shape[-1] / step.shape[-1])
+            errors.append(end_point_error(flow, F.adaptive_avg_pool2d(truth, step.shape[2:])))
 
-        with self.flow_network.register_forward_hook(keep):
-            terms = super().forward(batch)
-        return terms | {"flow": 0.01 * end_point_error(flows[0].float(), _true_flow(batch))}
+        with ExitStack() as hooks:
+            for level in self.flow_network.get_submodule("levels").children():
+                hooks.enter_context(level.register_forward_hook(supervise))
+            hooks.enter_context(self.flow_network.register_forward_hook(lambda _, inputs, flow: flow.detach()))
+            if self.alone:
+                self._flow(batch)
+            terms = {} if self.alone else super().forward(batch)
+        return terms | {"flow": FLOW_WEIGHT * torch.stack(errors).mean()}
 
     def validate(self, batches: list[Batch]) -> tuple[dict[str, float], Tensor]:
-        scores, pictures = super().validate(batches[:1] if self.alone else batches)
-        error = {"flow error": torch.stack([self._flow_error(batch) for batch in batches]).mean().item()}
-        return error if self.alone else scores | error, pictures
+        errors = [end_point_error(self._flow(batch), _true_flow(batch)) for batch in batches]
+        error = {"flow error": torch.stack(errors).mean().item()}
+        if not self.alone:
+            scores, pictures = super().validate(batches)
+            return scores | error, pictures
+        flows = torch.stack([self._flow(batches[0]), _true_flow(batches[0])])[:, :8]
+        return error, (F.pad(flows, (0, 0, 0, 0, 0, 1)) / 8 + 0.5).clamp(0, 1)
 
-    def _flow_error(self, batch: Batch) -> Tensor:
+    def _flow(self, batch: Batch) -> Tensor:
         frames = batch.inputs[0]
         rgb = F.pixel_shuffle(self.network.get_submodule("demosaic")(frames.flatten(0, 1)), 2)
         base = rgb[:: frames.shape[1]].repeat_interleave(frames.shape[1], dim=0)
-        return end_point_error(self.run(self.flow_network, base, rgb), _true_flow(batch))
+        return self.run(self.flow_network, base, rgb)
 
 
 class LiveObjective(Objective):

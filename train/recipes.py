@@ -28,6 +28,7 @@ SMALL = {
     "live-photo": Recipe(steps=50_000, batch=4, patch=128, lr=1e-3, final_lr=0.01, optimizer="muon"),
 }
 ADVERSARIAL = Recipe(steps=20_000, batch=4, patch=32, lr=2e-4, final_lr=0.01, optimizer="adam")
+FLOW = Recipe(steps=50_000, batch=4, patch=48, lr=5e-4, final_lr=0.01, optimizer="muon")
 SMALLEST_PATCH = {"raw-burst": 8, "live-photo": 32}
 
 
@@ -35,7 +36,7 @@ def choose_recipe(description: Description, settings: Settings) -> Recipe:
     """The network's recipe, with the user's choices in place of its own."""
     recipe = ADVERSARIAL if settings.stage == "adversarial" else SMALL[description.capture]
     if description.preset == "paper":
-        recipe = PAPER[description.model]
+        recipe = FLOW if settings.stage == "flow" else PAPER[description.model]
     multiple, smallest = description.multiple, SMALLEST_PATCH[description.capture]
     recipe = replace(recipe, patch=-(-recipe.patch // multiple) * multiple)
     chosen = {name: getattr(settings, name) for name in ("steps", "batch", "patch", "lr", "optimizer")}

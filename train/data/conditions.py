@@ -49,6 +49,10 @@ class Conditions:
             black_clipped=np.arange(len(gains)),
         )
 
+    def recentred(self, which: np.ndarray) -> "Conditions":
+        """With each frame's whole shift taken out of the bursts marked in `which`, as the host does for each tile."""
+        return replace(self, shift=self.shift - np.round(self.shift) * which[:, None])
+
     def measure(self, flow: Tensor, rng: np.random.Generator) -> Tensor:
         """What registration finds for the true (B, F, H, W) flow."""
         measured = flow + on_device(self.error, flow.device, 2)

@@ -48,6 +48,8 @@ class SyntheticBursts:
         gains = 1 / np.maximum(levels, 0.2)
         if self.mix == "benchmark":
             drawn = drawn.as_benchmark(rng, gains)
+        elif not self.gathered:
+            drawn = drawn.recentred(rng.random(size) < 0.7)
         pictures = drawn.cameras.see(crops, drawn.exposure * gains)
         target = pictures[..., self.margin : -self.margin, self.margin : -self.margin]
 
