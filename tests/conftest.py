@@ -1,10 +1,16 @@
+import logging
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+torch.set_num_threads(1)  # tests run side by side, one to a core
+# pytest listens to loggers that do not propagate, and PyTorch writes out every graph when anyone listens to this one.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(scope="session")
