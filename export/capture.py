@@ -26,6 +26,7 @@ KEPT_WHOLE = (
     aten.pixel_shuffle.default,
     aten.pixel_unshuffle.default,
     aten.im2col.default,
+    aten.col2im.default,
     aten.unfold.default,
     aten.roll.default,
     aten.softplus.default,

@@ -16,7 +16,7 @@ ZEROS, BORDER, REFLECTION = 0, 1, 2
 @lowering("warp-rows", aten.grid_sampler_2d.default, when=lambda node: arguments(node)["interpolation_mode"] <= NEAREST)
 def warp_rows(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
     batch, height, width, _ = grid.shape
-    columns, rows = _positions(x, grid, padding, align_corners)
+    columns, rows = pixel_positions(x, grid, padding, align_corners)
     if mode == NEAREST:
         columns, rows = _round_to_even(columns), _round_to_even(rows)
     origin = torch.zeros(1)
@@ -34,7 +34,7 @@ def warp_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:
     @lowering("warp-shifts", aten.grid_sampler_2d.default, when=when)
     def shifts(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, *, reach: int) -> Tensor:
         height, width = x.shape[2:]
-        columns, rows = _positions(x, grid, padding, align_corners)
+        columns, rows = pixel_positions(x, grid, padding, align_corners)
         down, right = rows - torch.arange(height, dtype=x.dtype)[:, None], columns - torch.arange(width, dtype=x.dtype)
         planes, down, right = (part.reshape(*[1] * force_planar, *part.shape) for part in (x, down, right))
         padded = F.pad(planes, [reach] * 4)
@@ -47,7 +47,7 @@ def warp_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:
     return shifts
 
 
-def _positions(x: Tensor, grid: Tensor, padding: int, align_corners: bool) -> list[Tensor]:
+def pixel_positions(x: Tensor, grid: Tensor, padding: int, align_corners: bool) -> list[Tensor]:
     """Columns and rows in pixels, each (B, 1, h, w), brought inside the picture as the padding mode does."""
     planes = grid.reshape(-1, 2).T.reshape(2, len(grid), *grid.shape[1:3]).split(1)
     positions = []

@@ -7,7 +7,15 @@ from burstport.errors import BurstportError
 from .target import Converted, Target
 
 # Each module has a dict `TARGETS` with these names.
-TARGET_MODULES = {"executorch": "xnnpack", "onnx": "onnx"}
+TARGET_MODULES = {
+    "executorch": "xnnpack",
+    "executorch-vulkan": "vulkan",
+    "executorch-qnn": "qnn",
+    "executorch-coreml": "coreml",
+    "coreml": "coreml",
+    "onnx": "onnx",
+    "tensorrt": "tensorrt",
+}
 
 
 def find_target(name: str) -> Target:

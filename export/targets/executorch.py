@@ -12,12 +12,13 @@ from ..graph import module_name, operator_name, to_exported_program
 from .target import Converted, Job
 
 
-def write_program(job: Job, partitioner: Any) -> Converted:
+def write_program(job: Job, *partitioners: Any) -> Converted:
+    """Each of the `partitioners` takes what it can of what the earlier ones left."""
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     edge = to_edge_transform_and_lower(
         to_exported_program(job.program),
-        partitioner=[partitioner],
+        partitioner=list(partitioners),
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     return finish_program(edge, job)

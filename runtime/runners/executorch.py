@@ -1,13 +1,11 @@
 """ExecuTorch's own runtime, with XNNPACK and the portable kernels."""
 
 import importlib.metadata
-import os
 import re
 import tempfile
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import numpy as np
 from burstport.errors import BurstportError, require
 
 from . import Evidence
+from .native_log import without_native_log
 
 require("executorch", "executorch", "torch")
 import torch  # noqa: E402
@@ -41,7 +40,7 @@ class ExecuTorchRunner:
     def profile(self, inputs: Sequence[np.ndarray]) -> dict[str, float]:
         from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
-        with tempfile.TemporaryDirectory() as folder, _without_native_log():
+        with tempfile.TemporaryDirectory() as folder, without_native_log():
             _use_threads(self.threads)
             module = portable_lib._load_for_executorch(str(self.artifact), enable_etdump=True)
             for _ in range(2):
@@ -58,7 +57,7 @@ class ExecuTorchRunner:
 
     def _load(self) -> None:
         try:
-            with _without_native_log():
+            with without_native_log():
                 _use_threads(self.threads)
                 program = portable_lib._load_program(
                     str(self.artifact), program_verification=portable_lib.Verification.InternalConsistency
@@ -79,16 +78,3 @@ def _use_threads(threads: int) -> None:
         for runner in _loaded:
             runner.method = None
         portable_lib._unsafe_reset_threadpool(threads)
-
-
-@contextmanager
-def _without_native_log() -> Iterator[None]:
-    """The runtime reports on standard error each CPU description file that it does not find."""
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("w") as sink:
-            os.dup2(sink.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -1,0 +1,56 @@
+"""Sampling at any distance, through the one form of `grid_sample` that every GPU runtime computes alike."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional as F
+
+from ..graph import DEFORM_CONV, arguments, aten
+from .rewriting import lowering
+from .warp import BILINEAR, ZEROS, pixel_positions
+
+
+def _sample_inside(x: Tensor, columns: Tensor, rows: Tensor, border: int) -> Tensor:
+    """Sample `x` within a `border` of zeros, at positions (B, 1, h, w) in pixels.
+
+    Runtimes disagree on what lies outside a picture, so no position is left there.
+    """
+    x = F.pad(x, [border] * 4)
+    grid = [
+        ((position + border) * (2 / max(size - 1, 1)) - 1).clamp(-1, 1)
+        for position, size in ((columns, x.shape[3]), (rows, x.shape[2]))
+    ]
+    return F.grid_sample(x, torch.cat(grid, 1).permute(0, 2, 3, 1), padding_mode="border", align_corners=True)
+
+
+def _is_users_own(node: Node) -> bool:
+    made_here = "deform-conv-grid" in node.meta.get("lowered_by", ())
+    return arguments(node)["interpolation_mode"] == BILINEAR and not made_here
+
+
+@lowering("warp-inside", aten.grid_sampler_2d.default, when=_is_users_own)
+def warp_inside(x: Tensor, grid: Tensor, _: int, padding: int, align_corners: bool) -> Tensor:
+    columns, rows = pixel_positions(x, grid, padding, align_corners)
+    return _sample_inside(x, columns, rows, border=int(padding == ZEROS))
+
+
+@lowering("deform-conv-grid", DEFORM_CONV)
+def deform_conv_grid(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any) -> Tensor:
+    """One `grid_sample` with the taps stacked in height, then a 1×1 convolution."""
+    stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x, groups, offset_groups, use_mask = settings
+    batch, _, height, width = offset.shape
+    kernel_y, kernel_x = weight.shape[2:]
+    taps = torch.arange(kernel_y * kernel_x).view(-1, 1, 1)
+    rows = taps // kernel_x * dilation_y + torch.arange(height).view(-1, 1) * stride_y - pad_y
+    columns = taps % kernel_x * dilation_x + torch.arange(width) * stride_x - pad_x
+    down, right = (
+        part.reshape(batch * offset_groups, len(taps), height, width)
+        for part in offset.reshape(-1, 2, height, width).split(1, 1)
+    )
+    stacked = (batch * offset_groups, 1, -1, width)
+    rows, columns = ((part + whole.to(part.dtype)).reshape(stacked) for part, whole in ((down, rows), (right, columns)))
+    samples = _sample_inside(x.reshape(batch * offset_groups, -1, *x.shape[2:]), columns, rows, border=1)
+    samples = samples * mask.reshape(stacked) if use_mask else samples
+    return F.conv2d(samples.reshape(batch, -1, height, width), weight.flatten(1)[..., None, None], bias, groups=groups)

@@ -1,0 +1,143 @@
+"""Apple's Core ML: as a package of its own, or inside ExecuTorch."""
+
+import importlib.metadata
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from burstport.bundle import Stray
+from burstport.errors import BurstportError
+
+from ...runtime.runners.native_log import without_native_log
+from ..graph import aten, module_name, to_exported_program
+from ..lowerings.folding import LONGEST_AXIS
+from ..quantization.arithmetic import Arithmetic
+from .accelerators import accelerator_lowerings, mark_fp32, needs_fp32
+from .executorch import write_program
+from .target import Converted, Job, Target
+
+HIGHEST_RANK = 5
+_NOT_ON_NEURAL_ENGINE = ("topk", "argsort", "gather", "scatter")
+
+
+def convert(job: Job) -> Converted:
+    from ...runtime.runners.coreml import ct
+
+    mark_fp32(job)
+    exported = to_exported_program(job.program).run_decompositions({aten.alias.default: torch.clone})
+    # Of all that a node knows, each operator made from it remembers only its stack trace.
+    origins: dict[str, Node] = {node.name: node for node in exported.graph.nodes}
+    for name, node in origins.items():
+        node.meta["stack_trace"] = name
+
+    def origin(op: Any) -> list[Node]:
+        names = op.scopes.get(ct.converters.mil.mil.scope.ScopeSource.EXIR_STACK_TRACE, [])
+        return [origins[name] for name in names if name in origins]
+
+    half = ct.transform.FP16ComputePrecision(lambda op: not any(map(needs_fp32, origin(op))))
+    try:
+        with without_native_log():  # its progress bars
+            model = ct.convert(
+                exported,
+                inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
+                outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
+                compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
+                minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
+                skip_model_load=True,
+            )
+            operations = [op for op in model._mil_program.functions["main"].operations if "const" not in op.op_type]
+            nodes = {op.outputs[0].name: next(map(module_name, origin(op)), "") for op in operations}
+            model = _palettize(model, job) if job.precision == "palettized" else model
+    except (NotImplementedError, ValueError) as error:
+        raise BurstportError(f"Core ML has no form for part of this network: {error}") from error
+    _describe(model, job)
+    model.save(str(job.path))
+    off = [op for op in operations if job.precision != "fp32" and _leaves_neural_engine(op)]
+    strays = Counter((op.op_type, nodes[op.outputs[0].name]) for op in off)
+    return Converted(nodes, outside_delegate=[Stray(*key, count) for key, count in strays.items()])
+
+
+def _dtype(name: str) -> Any:
+    """Core ML's inputs and outputs have no wider integer, and no boolean."""
+    return np.float32 if name.startswith("float") else np.int32
+
+
+def _palettize(model: Any, job: Job) -> Any:
+    import coremltools.optimize.coreml as optimize
+
+    palette = optimize.OpPalettizerConfig("kmeans", int(job.options["palette_bits"]))
+    return optimize.palettize_weights(
+        model, optimize.OptimizationConfig(op_type_configs=dict.fromkeys(("conv", "linear"), palette))
+    )
+
+
+def _describe(model: Any, job: Job) -> None:
+    model.short_description = f"Entry point {job.path.stem} of a Burstport bundle, in {job.precision}."
+    model.user_defined_metadata["burstport.version"] = importlib.metadata.version("burstport")
+    model.user_defined_metadata["burstport.precision"] = job.precision
+    for descriptions, specs in ((model.input_description, job.inputs), (model.output_description, job.outputs)):
+        for spec in specs:
+            descriptions[spec.name] = f"{spec.kind}, {' × '.join(map(str, spec.shape))}, {spec.layout}"
+
+
+def _leaves_neural_engine(op: Any) -> bool:
+    """By its published limits. Only Core ML's compute plan, on Apple's hardware, is certain."""
+    from coremltools.converters.mil.mil import types
+
+    if op.op_type == "cast":
+        return False
+    tensors = [var for var in (*op.get_flattened_inputs(), *op.outputs) if var.val is None]
+    too_long = any(max(var.shape, default=1) > LONGEST_AXIS for var in op.outputs)
+    too_wide = any(var.dtype in (types.fp32, types.int32) for var in tensors)
+    return too_long or too_wide or op.op_type.startswith(_NOT_ON_NEURAL_ENGINE)
+
+
+def convert_delegate(job: Job) -> Converted:
+    from executorch.backends.apple.coreml.compiler import CoreMLBackend
+    from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+
+    from ...runtime.runners.coreml import ct
+    from .half_partitioner import HalfPartitioner
+
+    specs = CoreMLBackend.generate_compile_specs(
+        minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
+        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
+    )
+    partitioner = CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)
+    with without_native_log():
+        return write_program(job, HalfPartitioner(partitioner) if mark_fp32(job) else partitioner)
+
+
+def check(precision: str, options: dict[str, str]) -> None:
+    if precision == "int8" and options["minimum_ios"] == "16":
+        raise BurstportError("int8 activations need iOS 17. Use --precision int8-weights, or --option minimum_ios=17.")
+
+
+_SHARED: dict[str, Any] = {"lowerings": accelerator_lowerings(), "check": check, "arithmetic": Arithmetic(casts=False)}
+_PRECISIONS = ("fp16", "fp32", "int8", "int8-weights")
+_OPTIONS = {"minimum_ios": ("17", "16", "18", "26")}
+TARGETS = {
+    "coreml": Target(
+        "coreml",
+        "coreml",
+        ("coremltools",),
+        ".mlpackage",
+        (*_PRECISIONS, "palettized"),
+        convert=convert,
+        options=_OPTIONS | {"palette_bits": ("6", "4", "8")},
+        **_SHARED,
+    ),
+    "executorch-coreml": Target(
+        "executorch-coreml",
+        "executorch",
+        ("executorch", "coremltools"),
+        ".pte",
+        _PRECISIONS,
+        convert=convert_delegate,
+        options=_OPTIONS,
+        **_SHARED,
+    ),
+}

@@ -1,0 +1,84 @@
+"""A saved Core ML package, replayed one operator at a time where there is no Core ML.
+
+Each operator computes in fp32, and its result is rounded to the type that the program gives it. That checks the
+conversion and the precision, but not Apple's kernels.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burstport.errors import BurstportError
+
+from . import Emulation
+from .coreml import ct
+from .coreml_kernels import KERNELS
+
+mil = ct.converters.mil.mil
+
+
+class CoreMLReplay(Emulation):
+    runtime = f"a replay of the saved package, with coremltools {ct.__version__}"
+
+    def __init__(self, artifact: Path, threads: int) -> None:
+        from coremltools.converters.mil.frontend.milproto.load import load
+
+        try:
+            if not (artifact / "Manifest.json").is_file():  # or the loader would start a new package there
+                raise FileNotFoundError("it has no Manifest.json")
+            spec, weights = ct.utils.load_spec(str(artifact)), artifact / "Data/com.apple.CoreML/weights"
+            self.function = load(spec, spec.specificationVersion, str(weights)).functions["main"]
+        except Exception as error:  # its errors share no base class
+            raise BurstportError(f"{artifact} is not a whole Core ML package ({error}). Export it again.") from error
+        self.inputs = [self.function.inputs[part.name] for part in spec.description.input]
+        by_name = {var.name: var for var in self.function.outputs}
+        self.outputs = [by_name[part.name] for part in spec.description.output]
+        self.constants: dict[Any, Any] = {}
+        self.steps = []
+        for op in self.function.operations:
+            if op.op_type == "const":
+                self.constants[op.outputs[0]] = op.outputs[0].val
+            elif op.op_type.startswith("constexpr_"):  # compressed weights
+                self.constants[op.outputs[0]] = _as_typed(op.materialized_val_inference(), op.outputs[0])
+            else:
+                self.steps.append(op)
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.run(dict(zip((var.name for var in self.inputs), inputs, strict=True)))
+
+    def run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        known = self.constants | {var: _as_typed(inputs[var.name], var) for var in self.inputs}
+        last_use = {var: op for op in self.steps for var in op.get_flattened_inputs()}
+        with np.errstate(all="ignore"):  # an overflow shows in the result
+            for op in self.steps:
+                given = {
+                    name: [_widened(known[part]) for part in var] if isinstance(var, Sequence) else _widened(known[var])
+                    for name, var in op.inputs.items()
+                }
+                results = self._compute(op, given)
+                known |= {var: _as_typed(result, var) for var, result in zip(op.outputs, results, strict=True)}
+                for var in set(op.get_flattened_inputs()):
+                    if last_use[var] is op and var not in self.outputs:
+                        del known[var]
+        return [known[var] for var in self.outputs]
+
+    def _compute(self, op: Any, given: dict[str, Any]) -> list[np.ndarray]:
+        if op.op_type in KERNELS:
+            return [KERNELS[op.op_type](op.outputs[0].shape, **given)]
+        # On constant inputs, coremltools works an operator out by its own definition of it.
+        with mil.Function({}, opset_version=self.function.opset_version):
+            results = getattr(mil.Builder, op.op_type)(**given)
+        values = [var.val for var in (results if isinstance(results, Sequence) else [results])]
+        if any(value is None for value in values):
+            raise BurstportError(f"Core ML's {op.op_type} cannot be replayed here. Verify this bundle on a Mac.")
+        return values
+
+
+def _widened(value: Any) -> Any:
+    return value.astype(np.float32) if getattr(value, "dtype", None) == np.float16 else value
+
+
+def _as_typed(value: Any, var: Any) -> np.ndarray:
+    return np.asarray(value).astype(mil.types.nptype_from_builtin(var.dtype), copy=False).reshape(var.shape)

@@ -1,0 +1,27 @@
+"""Keeping native libraries' chatter out of our own output."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def without_native_log() -> Iterator[None]:
+    """Drop what is written to standard output and standard error, below Python."""
+    sys.stdout.flush()
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with Path(os.devnull).open("w") as sink:
+            for descriptor in saved:
+                os.dup2(sink.fileno(), descriptor)
+        yield
+    finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)  # or C's buffer would be written out later
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)

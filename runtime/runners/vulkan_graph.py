@@ -1,0 +1,111 @@
+"""The graph that ExecuTorch saved for its Vulkan delegate, replayed in PyTorch.
+
+Each operator computes in fp32, and its result is rounded to the type of its texture. That checks the delegate's own
+rewriting and the precision, but not its shaders.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.backends.vulkan.serialization import vulkan_graph_schema as schema
+from executorch.backends.vulkan.serialization.vulkan_graph_serialize import (
+    extract_vk_flatbuffer,
+    flatbuffer_to_vk_graph,
+)
+from torch import Tensor
+from torch.nn import functional as F
+
+from .delegates import call_operator, read_tensor
+
+
+def _convolve_int8(x: Tensor, scale: float, zero: int, weight: Tensor, _: Tensor, scales: Tensor, *rest: Any) -> Tensor:
+    """Weights are (outputs, height·width·inputs), or (height, width, channels) if depthwise, and padded to fours."""
+    result_scale, result_zero, bias, kernel, stride, padding, dilation, groups, activation = rest
+    if weight.dim() == 3:
+        weight = weight.permute(2, 0, 1)[:, None]
+    else:
+        weight = weight[:, : kernel[0] * kernel[1] * x.shape[1] // groups].reshape(len(weight), *kernel, -1)
+        weight = weight.permute(0, 3, 1, 2)
+    weight, bias = weight * scales[: len(weight), None, None, None], None if bias is None else bias[: len(weight)]
+    result = F.conv2d(_dequantize(x, scale, zero), weight, bias, stride, padding, dilation, groups)
+    return _quantize(result.relu() if activation == "relu" else result, result_scale, result_zero)
+
+
+def _quantize(x: Tensor, scale: float, zero: int, *_: Any) -> Tensor:
+    return ((x / scale).round() + zero).clamp(-128, 127)
+
+
+def _dequantize(x: Tensor, scale: float, zero: int, *_: Any) -> Tensor:
+    return (x.float() - zero) * scale
+
+
+def _add_int8(a: Tensor, b: Tensor, *settings: Any) -> Tensor:
+    return _quantize(_dequantize(a, *settings[:2]) + settings[6] * _dequantize(b, *settings[2:4]), *settings[4:6])
+
+
+_OWN_OPERATORS: dict[str, Callable[..., Tensor]] = {
+    "aten._to_copy.default": lambda x, *_: x,
+    "aten.gelu.default": lambda x, _: F.gelu(x, approximate="tanh"),  # as the shader does
+    "dim_order_ops._to_dim_order_copy.default": lambda x, *_: x,
+    "et_vk.conv_with_clamp.default": lambda *args: torch.convolution(*args[:9]).clamp(*args[9:]),
+    "et_vk.prepack.default": lambda x: x,
+    "et_vk.q8ta_add.default": _add_int8,
+    "et_vk.q8ta_conv2d.default": _convolve_int8,
+    "et_vk.q8ta_conv2d_dw.default": _convolve_int8,
+    "et_vk.q8ta_conv2d_pw.default": _convolve_int8,
+    "et_vk.q8ta_relu.default": lambda x, *settings: _quantize(_dequantize(x, *settings[:2]).relu(), *settings[2:]),
+    "et_vk.rms_norm.default": lambda x, weight, eps: F.rms_norm(x, weight.shape, weight, eps),
+    "quantized_decomposed.dequantize_per_tensor.default": _dequantize,
+    "quantized_decomposed.quantize_per_tensor.default": _quantize,
+}
+
+
+class VulkanGraph:
+    def __init__(self, payload: bytes, source: Path, read_constant: Callable[[str], bytes]) -> None:
+        self.source, self.graph = source, flatbuffer_to_vk_graph(extract_vk_flatbuffer(payload))
+        self.values = [item.value for item in self.graph.values]
+        self.constants = {
+            at: read_tensor(read_constant(self.graph.constants[item.constant_id].named_key), _dtype(item), item.dims)
+            for at, item in enumerate(self.values)
+            if isinstance(item, schema.VkTensor) and item.constant_id >= 0
+        }
+        self.last_use = {at: call for call in self.graph.chain for used in call.args for at in self._parts(used)}
+
+    def __call__(self, arguments: list[Tensor]) -> list[Tensor]:
+        known = dict(self.constants)
+        for at, tensor in zip(self.graph.input_ids, arguments, strict=False):
+            self._store(at, tensor, known)
+        for call in self.graph.chain:
+            given = [self._load(at, known) for at in call.args[:-1]]
+            own = _OWN_OPERATORS.get(call.name)
+            self._store(call.args[-1], own(*given) if own else call_operator(call.name, given, self.source), known)
+            for at in (at for used in call.args for at in self._parts(used)):
+                if self.last_use[at] is call and at not in self.graph.output_ids:
+                    known.pop(at, None)
+        return [known[at] for at in self.graph.output_ids]
+
+    def _parts(self, at: int) -> list[int]:
+        return self.values[at].items if isinstance(self.values[at], schema.ValueList) else [at]
+
+    def _load(self, at: int, known: dict[int, Tensor]) -> Any:
+        match item := self.values[at]:
+            case schema.VkTensor():
+                is_index = known[at].dtype == torch.int32
+                return (
+                    known[at].float() if known[at].is_floating_point() else known[at].long() if is_index else known[at]
+                )
+            case schema.ValueList():
+                return [self._load(part, known) for part in item.items]
+            case schema.Double():
+                return float(item.double_val)
+        return next(iter(vars(item).values()), None)
+
+    def _store(self, at: int, result: Any, known: dict[int, Tensor]) -> None:
+        for part, tensor in zip(self._parts(at), [result] if isinstance(result, Tensor) else result, strict=True):
+            known[part] = tensor.to(_dtype(self.values[part])).reshape(self.values[part].dims).contiguous()
+
+
+def _dtype(tensor: schema.VkTensor) -> torch.dtype:
+    return getattr(torch, schema.VkDataType(tensor.datatype).name.lower())

@@ -1,0 +1,69 @@
+"""Small networks and checks that the tests of the GPU and NPU targets share."""
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torchvision.ops import deform_conv2d
+
+from burstport.bundle import Bundle
+from burstport.export import export
+from burstport.runtime.loader import load
+from burstport.runtime.parity import GATES
+from burstport.runtime.verify import judge
+
+
+class Function(nn.Module):
+    """`function(*inputs, *layers)` as a network."""
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, *inputs):
+        return self.function(*inputs, *self.layers)
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def parity_problems(bundle: Bundle):
+    """What `verify` would object to, in this process."""
+    loaded, gate, problems = load(bundle, threads=1), GATES[bundle.manifest.precision], []
+    for name, entry in bundle.manifest.entry_points.items():
+        for case in (bundle.golden(name, case) for case in entry.golden):
+            checks = judge(name, entry.outputs, case, loaded[name](*case.inputs), gate)
+            problems += [f"{name}, {case.name}: {problem}" for check in checks for problem in check.problems]
+    return problems
+
+
+def worst_error(bundle, module, inputs):
+    with torch.no_grad():
+        return np.abs(load(bundle, threads=1)(*(x.numpy() for x in inputs))[0] - module(*inputs).numpy()).max()
+
+
+def exported(tmp_path, module, inputs, target, precision, **options):
+    return export(module, inputs, tmp_path / f"{target}-{precision}", target, precision, **options)
+
+
+class Small(nn.Module):
+    """A burst network in miniature: frames, bounded deformable alignment, dense layers, and a skip."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.offsets = nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(4, 2, 1)
+        self.sample = nn.Conv2d(4, 16, 1)
+        self.first, self.second = nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(64, 32, 3, padding=1)
+        self.head = nn.Conv2d(32, 12, 3, padding=1)
+
+    def forward(self, frames):
+        x = self.embed(frames[0])
+        x = deform_conv2d(x, self.offsets(x).tanh(), self.sample.weight).reshape(1, 32, *x.shape[2:])
+        x = x + self.second(torch.cat([x, self.first(x).relu()], 1))
+        return F.interpolate(frames[:, 0], scale_factor=2, mode="bilinear") + F.pixel_shuffle(self.head(x), 2) / 8
+
+    @staticmethod
+    def inputs(seed=0):
+        return (noise(1, 2, 3, 16, 16, seed=seed).sigmoid(),)
