@@ -1,5 +1,6 @@
 """The export pipeline: capture, decide the precision, lower, convert, and write the bundle."""
 
+import gc
 import importlib.metadata
 import logging
 import shutil
@@ -26,17 +27,14 @@ from .bounds import mark_reach
 from .capture import capture
 from .cost import total_multiply_adds
 from .graph import calls, module_name, value
-from .lowerings import lower, matmul
+from .lowerings import lower
 from .quantization.calibration import Calibration, Sample, gather_samples
-from .quantization.choice import fold_batch_norm
+from .quantization.choice import PLAIN_LAYERS
 from .quantization.decision import Decision
 from .quantization.layers import is_learned
 from .request import Request, check_request
 from .subject import SCENES, TRACED, describe, golden_cases, inference_mode
 from .targets.target import Job
-
-# For every target, and before precision is decided, so that each layer is a 2-D convolution or a linear map.
-PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale, fold_batch_norm)
 
 
 def export(
@@ -63,7 +61,7 @@ def export(
     )
     if not isinstance(module, nn.Module):
         raise BurstportError(f"Only a torch.nn.Module can be exported, not {type(module).__name__}.")
-    with inference_mode(module), _quiet_converters(), whole_folder(out) as folder:
+    with inference_mode(module), _quiet_converters(), _seldom_collecting(), whole_folder(out) as folder:
         subject = describe(module, example_inputs)
         samples, calibrated_on = gather_samples(module, subject, request, calibration)
         entries = {
@@ -134,3 +132,14 @@ def _quiet_converters() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Tracing makes millions of objects, and each full collection walks all of PyTorch's."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

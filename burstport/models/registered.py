@@ -95,7 +95,7 @@ class SubpixelMerge(nn.Module):
         """(B, frames, 4 | 2 | 1, cells) -> (B·cells, 5, slots²)."""
         weight = weight * (8 / (weight.sum(1, keepdim=True) + 2))
         samples = torch.cat([detail * weight, weight], 2).permute(0, 3, 2, 1).flatten(0, 1)
-        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).flatten(0, 1)
+        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).flatten(0, 1).contiguous()
         return samples @ torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
 
 

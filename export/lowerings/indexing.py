@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ..graph import arguments, aten, is_float, shape
+from ..graph import add_call, arguments, aten, is_float, shape
 from .rewriting import Lowering, lowering, trace_in
 from .windows import pad_axis
 
@@ -97,6 +97,8 @@ expand = Lowering("expand", (aten.expand.default,), _expand)
 def _single_part(node: Node) -> Node | None:
     parts: Any = node.args[0]
     parts = [part for part in parts if math.prod(shape(part))] or parts
+    if len(parts) > 1 and len(set(parts)) == 1:  # XNNPACK counts a repeated part once, and then sees no concatenation
+        parts[0] = add_call(node.graph, aten.reshape.default, (parts[0], list(shape(parts[0]))), node)
     node.args = (parts, arguments(node)["dim"] % len(shape(node)))
     return parts[0] if len(parts) == 1 else None
 

@@ -1,12 +1,16 @@
 """Chains of reshapes and permutes, fused into as few moves as possible, each of a rank that the target takes."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from torch.fx import Node
 
 from ..graph import add_call, aten, shape
 from .rewriting import Lowering
+
+Permute = tuple[list[int], list[int]]  # the input's shape, and the order of its axes
+Factor = tuple[int, int]  # a part of an axis: its stride in the source, and its size
 
 _MOVES = (aten.reshape.default, aten.permute.default)
 
@@ -17,50 +21,58 @@ def fuse_layouts(largest_rank: int) -> Lowering:
     def rewrite(node: Node) -> Node | None:
         if len(node.users) == 1 and next(iter(node.users)).target in _MOVES:
             return None
-        chain = [node]
-        while chain[0].all_input_nodes[0].target in _MOVES and len(_live_users(chain[0].all_input_nodes[0])) == 1:
-            chain.insert(0, chain[0].all_input_nodes[0])
-        if len(chain) == 1 and len(shape(node)) <= largest_rank:
+        chain = chain_ending_at(node, _MOVES)
+        if not math.prod(shape(node)) or (len(chain) == 1 and len(shape(node)) <= largest_rank):
             return None
         result = chain[0].all_input_nodes[0]
-        while chain:
-            length, (sizes, order) = next((n, net) for n in range(len(chain), 0, -1) if (net := _net_move(chain[:n])))
-            for step_sizes, step_order in _steps(sizes, order, largest_rank):
-                result = add_call(
-                    node.graph, aten.permute.default, (_shaped(result, step_sizes, node), step_order), node
-                )
-            chain = chain[length:]
+        permutes: list[Any] = [(shape(n.args[0]), n.args[1]) for n in chain if n.target is aten.permute.default]
+        for sizes, order in fuse_permutes(permutes, largest_rank):
+            result = add_call(node.graph, aten.permute.default, (_shaped(result, sizes, node), order), node)
         return _shaped(result, list(shape(node)), node)
 
     return Lowering("fuse-layouts", _MOVES, rewrite)
 
 
-def _live_users(node: Node) -> list[Node]:
-    return [user for user in node.users if user.users or user.op == "output"]
+def chain_ending_at(node: Node, targets: Collection[Any]) -> list[Node]:
+    """The calls of `targets` that lead up to `node`, and that nothing else uses."""
+    chain = [node]
+    while (source := chain[0].all_input_nodes[0]).target in targets:
+        if sum(bool(user.users) or user.op == "output" for user in source.users) > 1:
+            break
+        chain.insert(0, source)
+    return chain
+
+
+def fuse_permutes(permutes: list[Permute], largest_rank: int) -> list[Permute]:
+    """The same movement of data, in as few permutes as possible. A reshape is implied before each."""
+    fused = []
+    while permutes:
+        count, net = next((n, net) for n in range(len(permutes), 0, -1) if (net := _net_permute(permutes[:n])))
+        fused += _steps(*net, largest_rank)
+        permutes = permutes[count:]
+    return fused
 
 
 def _shaped(source: Node, sizes: list[int], like: Node) -> Node:
     return source if list(shape(source)) == sizes else add_call(like.graph, aten.reshape.default, (source, sizes), like)
 
 
-def _net_move(chain: list[Node]) -> tuple[list[int], list[int]] | None:
-    """The chain as one permute of its source's factors, or None if a reshape cuts across factors that were moved.
+def _net_permute(permutes: list[Permute]) -> Permute | None:
+    """One permute of the source's factors, or None if a reshape cuts across factors that were moved."""
+    factors = [(1, math.prod(permutes[0][0]))]
+    for sizes, order in permutes:
+        if (axes := _group(factors, sizes)) is None:
+            return None
+        factors = _merged([factor for axis in order for factor in axes[axis]])
+    return _as_permute(factors)
 
-    A factor is (stride in the source, size).
-    """
-    factors = [(1, math.prod(shape(chain[0])))]
-    for node in chain:
-        if node.target is aten.permute.default:
-            axes = _group(factors, shape(node.args[0]))
-            if axes is None:
-                return None
-            order: Any = node.args[1]
-            factors = _merged([factor for axis in order for factor in axes[axis]])
+
+def _as_permute(factors: list[Factor]) -> Permute:
     in_source = sorted(factors, reverse=True)
     return [size for _, size in in_source], [in_source.index(factor) for factor in factors]
 
 
-def _group(factors: list[tuple[int, int]], sizes: tuple[int, ...]) -> list[list[tuple[int, int]]] | None:
+def _group(factors: list[Factor], sizes: list[int]) -> list[list[Factor]] | None:
     """The factors of each axis, split where an axis ends inside one."""
     remaining, axes = list(factors), []
     for needed in sizes:
@@ -78,8 +90,8 @@ def _group(factors: list[tuple[int, int]], sizes: tuple[int, ...]) -> list[list[
     return axes
 
 
-def _merged(factors: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
+def _merged(factors: list[Factor]) -> list[Factor]:
+    merged: list[Factor] = []
     for stride, size in factors:
         if merged and merged[-1][0] == stride * size:
             merged[-1] = (stride, merged[-1][1] * size)
@@ -88,7 +100,7 @@ def _merged(factors: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return merged
 
 
-def _steps(sizes: list[int], order: list[int], largest_rank: int) -> list[tuple[list[int], list[int]]]:
+def _steps(sizes: list[int], order: list[int], largest_rank: int) -> list[Permute]:
     """Permutes of at most `largest_rank` axes that together apply `order`."""
     if len(order) <= 1:
         return []
@@ -104,6 +116,4 @@ def _steps(sizes: list[int], order: list[int], largest_rank: int) -> list[tuple[
     step = [math.prod(sizes[axis] for axis in block) for block in blocks], [0, 2, 1, 3]
     moved = [axis for at in step[1] for axis in blocks[at]]
     strides = {axis: math.prod(sizes[later] for later in moved[at + 1 :]) for at, axis in enumerate(moved)}
-    factors = _merged([(strides[axis], sizes[axis]) for axis in order])
-    in_source = sorted(factors, reverse=True)
-    return [step, *_steps([size for _, size in in_source], [in_source.index(f) for f in factors], largest_rank)]
+    return [step, *_steps(*_as_permute(_merged([(strides[axis], sizes[axis]) for axis in order])), largest_rank)]

@@ -51,6 +51,11 @@ def sums(x: Tensor, axes: list[int] | None, keep: bool, _: Any, *, mean: bool) -
     return total if keep else total.squeeze(axes)
 
 
+@lowering("mean", aten.mean.default, when=lambda node: len(shape(node.args[0])) > 0 and not node.kwargs)
+def mean_of_all(x: Tensor, _: Any) -> Tensor:
+    return weighted_sum(x, list(range(x.dim())), 1 / x.numel()).reshape(())
+
+
 @lowering("layer-norm", aten.native_layer_norm.default)
 def layer_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> list[Tensor]:
     width = math.prod(sizes)

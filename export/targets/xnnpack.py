@@ -1,7 +1,8 @@
 """ExecuTorch on a CPU, through the XNNPACK delegate."""
 
-from ..lowerings import deform, elementwise, indexing, layouts, matmul, reductions, scan, warp, windows
-from .executorch import write_program
+from ..graph import to_exported_program
+from ..lowerings import deform, elementwise, indexing, layouts, matmul, overlap, reductions, scan, warp, windows
+from .executorch import finish_program
 from .target import Converted, Job, Target
 
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
@@ -18,6 +19,7 @@ LOWERINGS = (
     matmul.batched_product,
     windows.overlapping_windows,
     windows.sliding_windows,
+    overlap.overlap_add,
     windows.roll,
     windows.border,
     windows.pixel_shuffle,
@@ -32,6 +34,7 @@ LOWERINGS = (
     indexing.expand,
     indexing.single_part,
     reductions.sums,
+    reductions.mean_of_all,
     reductions.layer_norm,
     reductions.softmax,
     elementwise.softplus,
@@ -43,9 +46,9 @@ LOWERINGS = (
 
 
 def convert(job: Job) -> Converted:
-    from .xnnpack_partitioner import InOrderPartitioner
+    from .xnnpack_delegate import delegate
 
-    return write_program(job, InOrderPartitioner())
+    return finish_program(delegate(to_exported_program(job.program)), job)
 
 
 TARGETS = {"executorch": Target("executorch", "executorch", ("executorch",), ".pte", PRECISIONS, LOWERINGS, convert)}

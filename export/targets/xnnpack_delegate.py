@@ -1,11 +1,26 @@
-"""Cutting a graph into XNNPACK delegate calls without reordering it."""
+"""Handing a graph to ExecuTorch's XNNPACK delegate. Only the conversion is changed; the runtime is the stock one."""
 
 import operator
+from unittest.mock import patch
 
+from executorch.backends.xnnpack import xnnpack_preprocess
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.partitioner import Partition
+
+from .xnnpack_passes import LeanPasses
+
+
+def delegate(exported: ExportedProgram) -> EdgeProgramManager:
+    """`to_edge_transform_and_lower` with one round of decompositions for its three: the graph has had them."""
+    partitioner = InOrderPartitioner()
+    whole, is_taken = partitioner.ops_to_not_decompose(exported)
+    refused = {node.target for node in exported.graph.nodes if node.target in whole and not is_taken(node)}
+    config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=[op for op in whole if op not in refused])
+    with patch.object(xnnpack_preprocess, "XNNPACKPassManager", LeanPasses):  # it has no other way to choose passes
+        return to_edge(exported, compile_config=config).to_backend(partitioner)
 
 
 class InOrderPartitioner(XnnpackPartitioner):
