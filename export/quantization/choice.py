@@ -7,7 +7,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_constant, shape, value
-from ..lowerings import Lowering
+from ..lowerings import Lowering, matmul
 from .layers import bias_of, is_transposed, learned_layers, size, source_of, weight_of, why_exact
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
@@ -55,3 +55,6 @@ def _fold_batch_norm(node: Node) -> list[Node] | None:
 
 # Left between two layers, it would take every value out of int8 and back.
 fold_batch_norm = Lowering("fold-batch-norm", (aten._native_batch_norm_legit_no_training.default,), _fold_batch_norm)
+
+# For every target, and before precision is decided, so that each layer is a 2-D convolution or a linear map.
+PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale, fold_batch_norm)

@@ -11,10 +11,11 @@ from burstport.errors import BurstportError
 from ..cost import multiply_adds
 from ..graph import calls, module_name
 from .arithmetic import INTEGER, Arithmetic
+from .balance import balance_channels
 from .budget import ASSUMED_PSNR, DropMeter, search
 from .calibration import Sample
 from .choice import choose_int8
-from .exact import find_exact, find_unsafe_in_fp16
+from .exact import find_unsafe_in_fp16, tag_exact
 from .half import find_too_large, write_fp16
 from .layers import learned_layers, precision_of, size, tag, weight_of, why_exact
 from .ranges import Histograms
@@ -47,8 +48,7 @@ class Decision:
     ) -> None:
         self.precision, self._program = precision, program
         self._seen = Histograms([sample.inputs for sample in samples])
-        for node, reason in find_exact(program).items():
-            tag(node, exact=reason)
+        tag_exact(program)
         self._alone: dict[Node, float] = {}
         self._kept: list[Node] = []
         drop = self._decide_int8(samples, kinds, max_drop) if precision in INTEGER else self._decide_fp16()
@@ -84,6 +84,8 @@ class Decision:
 
     def _decide_int8(self, samples: Sequence[Sample], kinds: Sequence[OutputKind], max_drop: float | None) -> float:
         chosen, meter = choose_int8(self._program, self.precision), DropMeter(self._program, samples, kinds)
+        balance_channels(self._program, {x for x in chosen if chosen[x] == "int8"}, self._seen.samples)
+        chosen = choose_int8(self._program, self.precision)
         whole = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, _PORTABLE)
         self._seen.gather(self._program, {*whole.reads, *(x for group in whole.shared for x in group)})
 

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from ..cost import multiply_adds, total_multiply_adds
 from ..graph import DEFORM_CONV, SCAN, arguments, aten, calls, is_constant, is_float, outputs, shape
-from .layers import WEIGHTED, is_learned, mixes_learned
+from .layers import WEIGHTED, is_learned, mixes_learned, tag
 
 _POSITIONS = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
 _CHOICES = {aten.topk.default, aten.sort.default, aten.sort.stable, aten.max.dim, aten.min.dim}
@@ -37,6 +37,11 @@ def find_exact(program: GraphModule) -> dict[Node, str]:
         "fixed filter": set(fixed),
     }
     return _first_reasons(nodes, found)
+
+
+def tag_exact(program: GraphModule) -> None:
+    for node, reason in find_exact(program).items():
+        tag(node, exact=reason)
 
 
 def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:

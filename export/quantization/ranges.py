@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from burstport.errors import BurstportError
 
-from ..graph import module_name, value
+from ..graph import value
 from .arithmetic import Arithmetic
 from .layers import bias_of, is_transposed, source_of, weight_of
 from .region import ADD, MUL, Region
@@ -41,41 +41,48 @@ class Histograms:
 
         def count(node: Node, x: Tensor) -> None:
             if node in missing:
-                low, high = (end.item() for end in x.aminmax())
-                if not high - low < torch.inf:
-                    where = module_name(node) or "the network"
-                    raise BurstportError(f"A calibration input makes NaN or infinity in {where}. Leave that one out.")
-                shares = torch.histc(x, BINS, low, high) / x.numel()
-                self._bins.setdefault(node.name, []).append(torch.stack([torch.linspace(low, high, BINS), shares]))
+                self._bins.setdefault(node.name, []).append(histogram(x))
 
         for inputs in self.samples if missing else ():
             watch(program, inputs, count)
 
-    def best_range(self, tensors: list[Node], *, symmetric: bool) -> tuple[float, float]:
-        """The range, with 0 in it, at which clipping and rounding together do the least harm."""
-        values, shares = torch.cat([bins for node in tensors for bins in self._bins[node.name]], 1).double()
-        values, shares = values[shares > 0], shares[shares > 0] / shares.sum()
-        fractions = torch.logspace(0, -2, 64, dtype=torch.double)
+    def of(self, tensors: Iterable[Node]) -> list[Tensor]:
+        return [bins for node in tensors for bins in self._bins[node.name]]
 
-        def ends(signed: Tensor) -> tuple[Tensor, Tensor]:
-            reaches = signed.max().clamp(min=0) * fractions
-            return reaches, CLIPPING_PENALTY * (signed - reaches[:, None]).relu().square() @ shares
 
-        if symmetric:
-            highs, clipped = ends(values.abs())
-            high = highs[(clipped + (highs / 127) ** 2 / 12).argmin()].item()
-            return -high, high
-        (lows, below), (highs, above) = ends(-values), ends(values)
-        harm = below[:, None] + above + ((lows[:, None] + highs) / 255) ** 2 / 12
-        low, high = divmod(int(harm.argmin()), len(fractions))
-        return -lows[low].item(), highs[high].item()
+def histogram(x: Tensor) -> Tensor:
+    """(2, bins): values, and the share of `x` at each."""
+    low, high = (end.item() for end in x.aminmax())
+    if not high - low < torch.inf:
+        raise BurstportError("A calibration input makes NaN or infinity inside the network. Leave that input out.")
+    shares = torch.histc(x, BINS, low, high).cpu() / x.numel()
+    return torch.stack([torch.linspace(low, high, BINS), shares])[:, shares > 0]
+
+
+def best_range(histograms: list[Tensor], *, symmetric: bool) -> tuple[float, float]:
+    """The range, with 0 in it, at which clipping and rounding together do the least harm."""
+    values, shares = torch.cat(histograms, 1).double()
+    fractions, weights = torch.logspace(0, -2, 64, dtype=torch.double), CLIPPING_PENALTY * shares / shares.sum()
+
+    def ends(signed: Tensor) -> tuple[Tensor, Tensor]:
+        reaches = signed.max().clamp(min=0) * fractions
+        return reaches, (signed - reaches[:, None]).relu().square() @ weights
+
+    if symmetric:
+        highs, clipped = ends(values.abs())
+        high = highs[(clipped + (highs / 127) ** 2 / 12).argmin()].item()
+        return -high, high
+    (lows, below), (highs, above) = ends(-values), ends(values)
+    harm = below[:, None] + above + ((lows[:, None] + highs) / 255) ** 2 / 12
+    low, high = divmod(int(harm.argmin()), len(fractions))
+    return -lows[low].item(), highs[high].item()
 
 
 def choose_grids(program: GraphModule, region: Region, seen: Histograms, arithmetic: Arithmetic) -> dict[Node, Grid]:
     symmetric = arithmetic.activations == "symmetric"
     group_of = {node: at for at, group in enumerate(region.shared) for node in group}
     seen.gather(program, group_of)
-    ranges = [seen.best_range(group, symmetric=symmetric) for group in region.shared]
+    ranges = [best_range(seen.of(group), symmetric=symmetric) for group in region.shared]
     scales = [max((high - low) / (254 if symmetric else 255), SMALLEST_SCALE) for low, high in ranges]
 
     # Integer kernels rescale by a limited factor, which a branch that is dead or switched off would exceed.

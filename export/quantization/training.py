@@ -1,0 +1,116 @@
+"""Quantization-aware training: the layers that export will run in int8 round their values as it will."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from burstport.models import Network
+from burstport.scenes import Scene
+
+from ..capture import capture
+from ..graph import module_name
+from ..lowerings import lower
+from ..subject import inference_mode
+from .arithmetic import Arithmetic
+from .balance import boundary_layers, channel_peaks, input_gains, output_gains
+from .choice import PLAIN_LAYERS, choose_int8
+from .exact import tag_exact
+from .ranges import SMALLEST_SCALE, best_range, histogram
+from .region import find_region
+from .watching import Inputs
+
+
+@dataclass(frozen=True)
+class _Role:
+    """Where a layer stands in the exported graph."""
+
+    enters: bool
+    leaves: bool
+    before_relu: bool
+
+
+class _Rounding:
+    """To 256 levels. Gradients pass through the rounding, and stop where a value is clipped."""
+
+    def __init__(self, seen: list[Tensor], gains: Tensor | None) -> None:
+        gain = seen[0].new_ones(()) if gains is None else gains.view(1, -1, 1, 1)
+        low, high = best_range([histogram(x * gain) for x in seen], symmetric=False)
+        scale = max((high - low) / 255, SMALLEST_SCALE)
+        self.step, self.lowest = scale / gain, round(low / scale)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (_round((x.float() / self.step).clamp(self.lowest, self.lowest + 255)) * self.step).to(x.dtype)
+
+
+@contextmanager
+def fake_quantize(network: Network, batches: Sequence[Inputs]) -> Iterator[None]:
+    """Simulate int8 in place, with ranges from `batches` of arguments. The state_dict keeps its keys."""
+    roles = _int8_layers(network)
+    inputs, results = _record(network, roles, batches)
+    with ExitStack() as hooks:
+        for layer, role in roles.items():
+            if inputs[layer]:
+                _simulate(layer, role, inputs[layer], results[layer], hooks)
+        del inputs, results
+        yield
+
+
+def _int8_layers(network: Network) -> dict[nn.Module, _Role]:
+    roles, spare = {}, copy.deepcopy(network).cpu().eval()
+    for entry, own in zip(spare.entry_points().values(), network.entry_points().values(), strict=True):
+        program = capture(entry.module, entry.make_inputs(Scene()))
+        lower(program, PLAIN_LAYERS)
+        tag_exact(program)
+        layers = {layer for layer, precision in choose_int8(program, "int8").items() if precision == "int8"}
+        region = find_region(program, layers, Arithmetic())
+        entering, leaving = boundary_layers(region)
+        for node in region.layers:
+            if isinstance(layer := own.module.get_submodule(module_name(node)), nn.Conv2d | nn.Linear):
+                roles[layer] = _Role(node in entering, node in leaving, node not in region.writes)
+    return roles
+
+
+def _record(
+    network: Network, roles: dict[nn.Module, _Role], batches: Sequence[Inputs]
+) -> tuple[dict[nn.Module, list[Tensor]], dict[nn.Module, list[Tensor]]]:
+    inputs, results = ({layer: list[Tensor]() for layer in roles} for _ in range(2))
+
+    def keep(layer: nn.Module, args: tuple[Tensor, ...], result: Tensor) -> None:
+        inputs[layer].append(args[0].float())
+        results[layer].append(result.float().relu() if roles[layer].before_relu else result.float())
+
+    with ExitStack() as hooks, inference_mode(network), torch.no_grad():
+        for layer in roles:
+            hooks.enter_context(layer.register_forward_hook(keep))
+        for batch in batches:
+            network(*batch)
+    return inputs, results
+
+
+def _simulate(layer: nn.Module, role: _Role, inputs: list[Tensor], results: list[Tensor], hooks: ExitStack) -> None:
+    weight = layer.get_parameter("weight")
+    gains = input_gains(list(map(channel_peaks, inputs)), weight.detach()) if role.enters else None
+    round_input = _Rounding(inputs, gains)
+    round_result = _Rounding(results, output_gains(list(map(channel_peaks, results))) if role.leaves else None)
+    gain = 1.0 if gains is None else gains.view(1, -1, 1, 1)
+
+    def before(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+        largest = (weight.detach() / gain).abs().amax(tuple(range(1, weight.dim())), keepdim=True)
+        step = (largest / 127).clamp(min=SMALLEST_SCALE) * gain
+        vars(layer)["weight"] = _round(weight / step) * step  # hides the parameter for this one call
+        return round_input(args[0])
+
+    def after(_: nn.Module, args: tuple[Tensor, ...], result: Tensor | None) -> Tensor | None:
+        vars(layer).pop("weight", None)
+        return None if result is None else round_result(result)
+
+    hooks.enter_context(layer.register_forward_pre_hook(before))
+    hooks.enter_context(layer.register_forward_hook(after, always_call=True))
+
+
+def _round(x: Tensor) -> Tensor:
+    return x + (x.round() - x).detach()
