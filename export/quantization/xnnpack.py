@@ -43,8 +43,11 @@ class CastVisitor(NodeVisitor):
         xnn_graph.xnodes.append(XNode(xnode_union=convert, debug_handle=debug_handle))
 
 
-def adapt(program: GraphModule) -> list[type]:
-    """Rewrite `program` in place for the converter, and return the partitioner's configurations."""
+CONFIGS = [*ALL_PARTITIONER_CONFIGS, CastConfig]
+
+
+def adapt(program: GraphModule) -> None:
+    """Rewrite `program` in place, for a partitioner with `CONFIGS`."""
     for node in calls(program, aten._to_copy.default):
         if is_float(source_of(node)) and {dtype(source_of(node)), dtype(node)} == _FLOATS and size(node):
             node.target, node.args, node.kwargs = torch.ops.burstport.cast.default, (source_of(node), dtype(node)), {}
@@ -52,7 +55,6 @@ def adapt(program: GraphModule) -> list[type]:
         if str(node.target) == "quantized_decomposed.choose_qparams.tensor" and len(shape(source_of(node))) == 4:
             _make_channels_last(node)
     tidy(program)
-    return [*ALL_PARTITIONER_CONFIGS, CastConfig]
 
 
 def _make_channels_last(choice: Node) -> None:
