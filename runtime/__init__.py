@@ -2,7 +2,8 @@
 
 from .bench import bench
 from .loader import load
-from .photo import run
+from .photo import make_contact_sheet, run
+from .report import write_report
 from .verify import verify
 
-__all__ = ["bench", "load", "run", "verify"]
+__all__ = ["bench", "load", "make_contact_sheet", "run", "verify", "write_report"]

@@ -2,6 +2,7 @@
 
 import json
 import operator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule
 
 REFERENCE_VERSION = 1
-_NAMESPACES = ("aten", "prims", "torchvision", "burstport")
+_NAMESPACES = ("aten", "prims", "torchvision", "burstport", "quantized_decomposed")
 
 
 def save_reference(program: "GraphModule", path: Path) -> None:
@@ -37,14 +38,16 @@ def save_reference(program: "GraphModule", path: Path) -> None:
             continue
         name = node.op if node.op != "call_function" else "getitem" if node.target is operator.getitem else node.target
         args, kwargs = map_aggregate(node.args, encode), map_aggregate(node.kwargs, encode)
-        steps.append({"name": node.name, "op": str(name), "args": args, "kwargs": kwargs})
+        module = node.meta.get("custom", {}).get("module", "")
+        steps.append({"name": node.name, "op": str(name), "args": args, "kwargs": kwargs, "module": module})
     save_file(tensors, path, {"graph": json.dumps({"format_version": REFERENCE_VERSION, "steps": steps})})
     path.chmod(0o644)
 
 
-def load_reference(path: Path) -> Method:
+def load_reference(path: Path, watch: Callable[[dict[str, Any], Any], None] = lambda step, result: None) -> Method:
     require("torch", "torch", "torchvision")
     import torch
+    import torch.ao.quantization.fx._decomposed  # registers the quantize operators
     from safetensors import safe_open
 
     import burstport.ops  # noqa: F401 - registers the scan and torchvision's operators
@@ -73,6 +76,7 @@ def load_reference(path: Path) -> Method:
             else:
                 kwargs = {key: decode(item, known) for key, item in step["kwargs"].items()}
                 known[step["name"]] = functions[step["op"]](*decode(step["args"], known), **kwargs)
+            watch(step, known[step["name"]])
         return [result.contiguous().numpy() for result in decode(output["args"][0], known)]
 
     return call

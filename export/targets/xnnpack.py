@@ -1,11 +1,13 @@
 """ExecuTorch on a CPU, through the XNNPACK delegate."""
 
-from ..graph import to_exported_program
+from ..graph import aten, to_exported_program
 from ..lowerings import deform, elementwise, indexing, layouts, matmul, overlap, reductions, scan, warp, windows
+from ..quantization.arithmetic import Arithmetic
 from .executorch import finish_program
 from .target import Converted, Job, Target
 
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
+ARITHMETIC = Arithmetic(dynamic=True, fp32_only=(aten.gelu.default,))
 LOWERINGS = (
     # Past nine copies, looking up four corners is less work.
     deform.deform_conv_shifts(most_copies=9, force_planar=True),
@@ -46,9 +48,15 @@ LOWERINGS = (
 
 
 def convert(job: Job) -> Converted:
+    from ..quantization.xnnpack import adapt
     from .xnnpack_delegate import delegate
 
+    adapt(job.program)
     return finish_program(delegate(to_exported_program(job.program)), job)
 
 
-TARGETS = {"executorch": Target("executorch", "executorch", ("executorch",), ".pte", PRECISIONS, LOWERINGS, convert)}
+TARGETS = {
+    "executorch": Target(
+        "executorch", "executorch", ("executorch",), ".pte", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC
+    )
+}

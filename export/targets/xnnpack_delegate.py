@@ -10,12 +10,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.passes.infra.partitioner import Partition
 
+from ..quantization.xnnpack import CONFIGS
 from .xnnpack_passes import LeanPasses
 
 
 def delegate(exported: ExportedProgram) -> EdgeProgramManager:
     """`to_edge_transform_and_lower` with one round of decompositions for its three: the graph has had them."""
-    partitioner = InOrderPartitioner()
+    partitioner = InOrderPartitioner(CONFIGS)
     whole, is_taken = partitioner.ops_to_not_decompose(exported)
     refused = {node.target for node in exported.graph.nodes if node.target in whole and not is_taken(node)}
     config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=[op for op in whole if op not in refused])

@@ -1,0 +1,70 @@
+"""A bundle's input, PyTorch's output, the export's output and their difference, as pictures for a page."""
+
+import base64
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from burstport.bundle import Bundle
+
+from ..devices import Artifact, Host, Plan, run_artifact
+from ..parity import tone_map
+
+LARGEST_SIDE = 448  # a crop from the middle, since shrinking would hide the very errors that matter
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Each picture is a data URL."""
+
+    source: str | None
+    pytorch: str
+    exported: str
+    error: str
+    largest_error: float  # in 8-bit levels; the error map's brightest colour
+    evidence: str
+
+
+def make_pictures(bundle: Bundle) -> Pictures | None:
+    """Run the bundle here, on a golden input that it was not traced with. None if it makes no picture."""
+    entry = bundle.entry("forward")
+    at = next((at for at, spec in enumerate(entry.outputs) if spec.kind in ("linear", "display")), None)
+    if at is None:
+        return None
+    case = bundle.golden("forward", "other" if "other" in entry.golden else next(iter(entry.golden)))
+    host = Host(in_process=not bundle.changed_files())
+    outcome = run_artifact(host, Artifact.of(bundle), [case.inputs], Plan(timed=False))
+    expected, actual = _as_rgb(case.outputs[at]), _as_rgb(outcome.outputs[0][at])
+    source = next((_as_rgb(x) for x in case.inputs if x.ndim >= 4 and x.shape[-3] in (1, 3, 4)), None)
+    # Camera RGB is green. Balancing it to grey is enough to look at.
+    gains = 0.25 / np.maximum(expected.mean((0, 1)), 1e-6) if entry.outputs[at].kind == "linear" else None
+    if source is not None:
+        source = cv2.resize(source, expected.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+
+    def shown(picture: np.ndarray) -> np.ndarray:
+        top, left = (max(0, side - LARGEST_SIDE) // 2 for side in picture.shape[:2])
+        crop = np.nan_to_num(picture[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE])
+        return 255 * np.clip(crop if gains is None else tone_map(crop * gains), 0, 1)
+
+    error = np.abs(shown(actual) - shown(expected)).max(-1)
+    heat = cv2.applyColorMap(np.uint8(255 * error / max(error.max(), 1e-30)), cv2.COLORMAP_INFERNO)  # type: ignore[call-overload]
+    return Pictures(
+        None if source is None else _data_url(shown(source)),
+        _data_url(shown(expected)),
+        _data_url(shown(actual)),
+        _data_url(heat[..., ::-1]),
+        float(error.max()),
+        outcome.evidence,
+    )
+
+
+def _as_rgb(array: np.ndarray) -> np.ndarray:
+    """The first picture of (..., 1 | 3 | 4, H, W), as (H, W, 3). Four channels are Bayer planes."""
+    planes = array.reshape(-1, *array.shape[-3:])[0].astype(np.float32)
+    return np.dstack(planes[{1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}[len(planes)]])  # type: ignore[call-overload]
+
+
+def _data_url(rgb: np.ndarray) -> str:
+    _, data = cv2.imencode(".png", np.rint(rgb[..., ::-1]).astype(np.uint8))
+    return "data:image/png;base64," + base64.b64encode(data.tobytes()).decode()
