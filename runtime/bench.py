@@ -1,7 +1,6 @@
 """How fast a bundle runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,82 +10,128 @@ from burstport.description import Description
 from burstport.errors import BurstportError
 
 from .cases import find_cases
-from .loader import load
-from .machine import Machine, this_machine
-from .runners import Evidence, find_runner
-from .stopwatch import Timing, time_artifact
+from .devices import Artifact, Device, Host, Outcome, Plan, run_artifact
+from .devices.sensors import was_throttled
+from .parity import GATES
+from .results import Benchmark, CaptureTime, Latency, identify, save_result
+from .tiling import plan_tiles
+from .verify import judge
 
-RESULT_VERSION = 1
-MOST_ITERATIONS = 1_000_000
-
-
-@dataclass(frozen=True)
-class Latency:
-    """Of one entry point."""
-
-    load_ms: float
-    first_run_ms: float
-    median_ms: float
-    p90_ms: float
-    spread: float  # interquartile range over the median
-    peak_memory_bytes: int
-    multiply_adds_per_second: float
-    operators_ms: dict[str, float]  # slowest first, from a separate run with the profiler on
-    runs_ms: list[float]
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    name: str
-    target: str
-    precision: str
-    evidence: Evidence
-    runtime: str
-    machine: Machine
-    threads: int
-    entry_points: dict[str, Latency]
-    ms_per_megapixel: float | None  # derived from the tile's median, halo included; the network only
-    format_version: int = RESULT_VERSION
+CAPTURE_HEIGHT, CAPTURE_WIDTH = 3000, 4000
+NOISY_SPREAD, NOTABLE_SLOWDOWN, TIMELINE_PARTS = 0.10, 0.10, 10
 
 
 def bench(
     folder: str | Path | Bundle,
     inputs: Sequence[str | Path] = (),
     *,
+    device: Device | None = None,
     threads: int | None = None,
     iterations: int | None = None,
+    sustained: float | None = None,
+    cores: Sequence[int] = (),
+    compute_units: str = "all",
+    cool_down: float | None = None,
+    timeout: float | None = None,
+    profile: bool = True,
+    save: bool = True,
+    say: Callable[[str], object] = lambda _: None,
 ) -> Benchmark:
-    """Time each entry point on a golden input, or on `inputs`. By default it runs for about two seconds."""
-    if iterations is not None and not 1 <= iterations <= MOST_ITERATIONS:
-        raise BurstportError(f"The number of iterations is from 1 to {MOST_ITERATIONS}, not {iterations}.")
-    loaded = load(folder, threads)
-    bundle, manifest = loaded.bundle, loaded.bundle.manifest
-    latencies = {}
-    for name, cases in find_cases(bundle, inputs).items():
-        timing = time_artifact(manifest.target, bundle.artifacts[name], cases[0].inputs, loaded.threads, iterations)
-        latencies[name] = summarize(timing, bundle.entry(name))
-    runner, description = find_runner(manifest.target), manifest.description
-    per_megapixel = latencies["forward"].median_ms / tile_megapixels(description) if description else None
-    identity = (manifest.name, manifest.target, manifest.precision, runner.evidence, runner.runtime, this_machine())
-    return Benchmark(*identity, loaded.threads, latencies, per_megapixel)
+    """Time each entry point on a golden input, or on `inputs`: for about two seconds, or `sustained` seconds."""
+    plan = Plan(True, iterations, sustained, profile, threads, cores, compute_units, cool_down, timeout)
+    bundle, device = Bundle.open(folder), device or Host()
+    if changed := bundle.changed_files():
+        raise BurstportError(f"{bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again.")
+    latencies, warnings = {}, []
+    for name, (case, *_) in find_cases(bundle, inputs).items():
+        outcome = run_artifact(device, Artifact.of(bundle, name), [case.inputs], plan, say)
+        latencies[name] = summarize(outcome, bundle.entry(name), sustained=bool(sustained))
+        checks = judge(name, bundle.entry(name).outputs, case, outcome.outputs[0], GATES[bundle.manifest.precision])
+        wrong = [
+            f"Its output {c.output} is wrong here: {c.problems[0]}. See `burstport verify`."
+            for c in checks
+            if c.problems
+        ]
+        warnings += [f"{name}: {text}" for text in (*wrong, *_warnings(latencies[name], outcome, sustained))]
+    description = bundle.manifest.description
+    tiled = description if description and description.tile >= 2 * description.halo + description.multiple else None
+    result = Benchmark(
+        **identify(bundle),
+        evidence=outcome.evidence,
+        runtime=outcome.reply.runtime,
+        machine=device.machine,
+        threads=outcome.reply.threads,
+        cores=sorted(set(cores)),
+        compute_units=compute_units,
+        warnings=warnings,
+        sustained_seconds=sustained,
+        ms_per_megapixel=latencies["forward"].median_ms / tile_megapixels(tiled) if tiled else None,
+        capture=capture_time(tiled, latencies) if tiled else None,
+        entry_points=latencies,
+    )
+    return save_result(bundle, result) if save else result
 
 
-def summarize(timing: Timing, entry: Entry) -> Latency:
-    low, median, high, p90 = np.percentile(timing.runs_ms, [25, 50, 75, 90]).tolist()
+def summarize(outcome: Outcome, entry: Entry, *, sustained: bool) -> Latency:
+    reply = outcome.reply
+    low, median, high, p90 = np.percentile(reply.runs_ms, [25, 50, 75, 90]).tolist()
+    medians = timeline(reply.runs_ms) if sustained else []
     return Latency(
-        load_ms=timing.load_ms,
-        first_run_ms=timing.first_run_ms,
+        input_shapes=[spec.shape for spec in entry.inputs],
+        load_ms=reply.load_ms,
+        first_run_ms=reply.first_run_ms,
         median_ms=median,
         p90_ms=p90,
         spread=(high - low) / median,
-        peak_memory_bytes=timing.peak_memory_bytes,
+        clock=reply.clock,
+        noisy=(high - low) / median > NOISY_SPREAD,
+        throttled=was_throttled(outcome.conditions),
+        slowdown=medians[-1] / medians[0] - 1 if medians else None,
+        timeline_ms=medians,
+        peak_memory_bytes=reply.peak_memory_bytes,
         multiply_adds_per_second=1000 * entry.multiply_adds / median,
-        operators_ms=dict(sorted(timing.operators_ms.items(), key=lambda item: -item[1])),
-        runs_ms=timing.runs_ms,
+        energy=outcome.energy,
+        conditions=outcome.conditions,
+        compute_plan=reply.compute_plan,
+        operators_ms=dict(sorted(reply.operators_ms.items(), key=lambda item: -item[1])),
+        runs_ms=reply.runs_ms,
     )
+
+
+def timeline(runs_ms: Sequence[float]) -> list[float]:
+    """The median of the runs that were under way in each tenth of the whole time."""
+    ends = np.cumsum(runs_ms)
+    edges = np.searchsorted(ends, np.linspace(0, ends[-1], TIMELINE_PARTS + 1))
+    return [float(np.median(runs_ms[edges[part] : edges[part + 1] + 1])) for part in range(TIMELINE_PARTS)]
 
 
 def tile_megapixels(description: Description) -> float:
     """What one tile adds to the photo: sensor pixels for a RAW burst, output pixels for a Live Photo."""
-    side = (description.tile - 2 * description.halo) * (2 if description.capture == "raw-burst" else 1)
-    return side**2 / 1e6
+    return ((description.tile - 2 * description.halo) * _pixels_per_step(description)) ** 2 / 1e6
+
+
+def capture_time(description: Description, latencies: dict[str, Latency]) -> CaptureTime:
+    """The tiles that `run` would cut from 12 megapixels, and each other entry point once."""
+    step = _pixels_per_step(description)
+    tiles = len(plan_tiles(CAPTURE_HEIGHT // step, CAPTURE_WIDTH // step, description))
+    calls = [(tiles if name == "forward" else 1, latency) for name, latency in latencies.items()]
+    at_the_end = sum(count * latency.timeline_ms[-1] for count, latency in calls if latency.timeline_ms)
+    derived_ms = sum(count * latency.median_ms for count, latency in calls)
+    return CaptureTime(CAPTURE_HEIGHT * CAPTURE_WIDTH / 1e6, tiles, derived_ms, at_the_end or None)
+
+
+def _pixels_per_step(description: Description) -> int:
+    return 2 if description.capture == "raw-burst" else 1
+
+
+def _warnings(latency: Latency, outcome: Outcome, sustained: float | None) -> Iterator[str]:
+    if outcome.conditions[0].throttling:
+        yield "The device was throttling before the runs began. Let it cool for longer with --cool-down."
+    elif latency.throttled:
+        yield "The device throttled during the runs."
+    if latency.slowdown is not None and latency.slowdown > NOTABLE_SLOWDOWN:
+        yield f"It ended {latency.slowdown:.0%} slower than it began."
+    elif latency.noisy:
+        yield f"The timing is noisy: its spread is {latency.spread:.0%}. Close other programs, or choose --cores."
+    if sustained and (lasted := outcome.reply.timing_ended - outcome.reply.timing_began) < 0.99 * sustained:
+        yield f"It reached the limit of {len(latency.runs_ms):,} runs after {lasted:.0f} s."

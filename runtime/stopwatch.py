@@ -1,88 +1,131 @@
-"""Times one artifact in a process of its own, so that load time and memory are those of a fresh start.
-
-Run as a module, it reads a `Request` as JSON from standard input and writes a `Timing` to `Request.result`.
-"""
+"""The Python runner: it serves one job of protocol.py, on this computer or on a Linux board."""
 
 import json
+import os
 import re
-import subprocess
+import signal
 import sys
-import tempfile
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import psutil
 
-from burstport.bundle import Case
 from burstport.errors import BurstportError
 
+from . import protocol
+from .protocol import Reply, Request
 from .runners import find_runner
-
-WARM_UP_RUNS = 2
-FEWEST_RUNS, MOST_RUNS, ENOUGH_SECONDS = 10, 1000, 2.0
-
-
-@dataclass(frozen=True)
-class Request:
-    target: str
-    artifact: str
-    inputs: str
-    result: str
-    threads: int
-    iterations: int | None
-    profile: bool
-
-
-@dataclass(frozen=True)
-class Timing:
-    load_ms: float
-    first_run_ms: float
-    runs_ms: list[float]
-    peak_memory_bytes: int  # what loading and running added to the process
-    operators_ms: dict[str, float]
-
-
-def time_artifact(
-    target: str, artifact: Path, inputs: list[np.ndarray], threads: int, iterations: int | None, *, profile: bool = True
-) -> Timing:
-    with tempfile.TemporaryDirectory() as folder:
-        request = Request(target, str(artifact), f"{folder}/in.npz", f"{folder}/out.json", threads, iterations, profile)
-        Case("timed", inputs, []).save(Path(request.inputs))
-        # -P keeps the working folder, which may be a bundle, off the import path.
-        command = [sys.executable, "-P", "-c", f"import {__name__} as stopwatch; stopwatch.main()"]
-        done = subprocess.run(command, input=json.dumps(asdict(request)), capture_output=True, text=True)
-        if done.returncode:
-            cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
-            raise BurstportError(f"Timing {artifact} failed: {cause}")
-        return Timing(**json.loads(Path(request.result).read_text()))
 
 
 def main() -> None:
-    request = Request(**json.load(sys.stdin))
-    runner_type, inputs = find_runner(request.target), list(np.load(request.inputs, allow_pickle=False).values())
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    runner = runner_type(Path(request.artifact), request.threads)
-    load_ms = 1000 * (time.perf_counter() - start)
+    job = Path(sys.argv[1])
+    try:
+        request = Request.read(job)
+        if hasattr(signal, "alarm"):  # no handler, so it ends the process even inside native code
+            signal.alarm(request.timeout)
+        _keep_to(request.cores)
+        serve(job, request, announce=lambda line: print(line, flush=True))
+    except (BurstportError, OSError) as error:
+        print(protocol.ERROR + " ".join(str(error).split()), flush=True)
+        sys.exit(2)
+
+
+def serve(job: Path, request: Request, announce: Callable[[str], object] = lambda _: None) -> None:
+    started = time.perf_counter()
+    runner_type: Any = find_runner(request.target)
+    emulated = runner_type.evidence not in ("device", "host")
+    if emulated and request.hardware_only:
+        raise BurstportError(
+            f"A bundle for {request.target} is only {runner_type.evidence} there ({runner_type.runtime}), and so has "
+            "no latency. Choose its target hardware with --device."
+        )
+    cases, threads = request.read_cases(job), request.threads or _usable_cores()
+    options = {} if request.compute_units == "all" else {"compute_units": request.compute_units}
+    resident, loading = _memory()[0], time.perf_counter()
+    runner = runner_type(job / request.artifact, threads, **options)
+    load_ms, has_own_clock = _ms_since(loading), hasattr(runner, "device_ms")
 
     def timed() -> float:
         start = time.perf_counter()
-        runner(inputs)
-        return 1000 * (time.perf_counter() - start)
+        runner(cases[0])
+        return runner.device_ms if has_own_clock else _ms_since(start)
 
-    first, *warm = (timed() for _ in range(1 + WARM_UP_RUNS))
-    count = request.iterations or int(np.clip(1000 * ENOUGH_SECONDS / min(warm), FEWEST_RUNS, MOST_RUNS))
-    runs = [timed() for _ in range(count)]
-    timing = Timing(load_ms, first, runs, _peak_memory() - before, runner.profile(inputs) if request.profile else {})
-    Path(request.result).write_text(json.dumps(asdict(timing)))
+    start = time.perf_counter()
+    first_outputs = runner(cases[0])
+    first_run_ms = _ms_since(start)
+    outputs = [_copies(first_outputs), *(_copies(runner(inputs)) for inputs in cases[1:])]
+    for _ in range(request.warm_up):
+        timed()
+
+    announce(protocol.TIMING_BEGINS)
+    runs_ms: list[float] = []
+    began = time.perf_counter()
+    while len(runs_ms) < request.most_runs and (
+        len(runs_ms) < request.fewest_runs or time.perf_counter() - began < request.seconds
+    ):
+        runs_ms.append(timed())
+    ended = time.perf_counter()
+    announce(protocol.TIMING_ENDS)
+
+    reply = Reply(
+        peak_memory_bytes=max(0, _memory()[1] - resident),  # before the profiler loads a second copy
+        protocol=protocol.VERSION,
+        runtime=runner.runtime,
+        outputs=protocol.write_arrays(job / protocol.OUTPUTS, outputs),
+        load_ms=load_ms,
+        first_run_ms=first_run_ms,
+        runs_ms=runs_ms,
+        timing_began=began - started,
+        timing_ended=ended - started,
+        threads=threads,
+        emulated=emulated,
+        clock="gpu" if has_own_clock else "wall",
+        operators_ms=runner.profile(cases[0]) if request.profile else {},
+        compute_plan=getattr(runner, "compute_plan", dict)(),
+    )
+    (job / protocol.REPLY).write_text(json.dumps(asdict(reply)), encoding="utf-8")
 
 
-def _peak_memory() -> int:
+def _copies(outputs: list[np.ndarray]) -> list[np.ndarray]:
+    """A runtime may write its next outputs over these."""
+    return [np.array(output) for output in outputs]
+
+
+def _ms_since(start: float) -> float:
+    return 1000 * (time.perf_counter() - start)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _keep_to(cores: tuple[int, ...]) -> None:
+    if not cores:
+        return
+    if sys.platform != "linux":
+        raise BurstportError("Cores can be chosen only on Linux and Android. Leave out --cores.")
+    if not set(cores) <= (usable := os.sched_getaffinity(0)):
+        raise BurstportError(f"Choose --cores from those that are usable: {','.join(map(str, sorted(usable)))}.")
+    os.sched_setaffinity(0, cores)
+
+
+def _memory() -> tuple[int, int]:
+    """Resident bytes now, and at their peak."""
     if sys.platform == "linux":  # getrusage would report the parent's peak there
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        status = dict(re.findall(r"(Vm\w+):\s*(\d+)", Path("/proc/self/status").read_text()))
+        return 1024 * int(status["VmRSS"]), 1024 * int(status["VmHWM"])
+    import psutil
+
+    memory = psutil.Process().memory_info()
     if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
+        return memory.rss, memory.peak_wset
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return memory.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+// The app with stand-ins for Apple's frameworks, for testing the driver: StandInApp JOB_FOLDER COMMAND
+import BenchKit
+import Foundation
+import StandIns
+
+let job = URL(fileURLWithPath: CommandLine.arguments[1])
+exit(await execute(CommandLine.arguments[2], job: job, on: StandInPlatform()))

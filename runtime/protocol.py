@@ -1,0 +1,156 @@
+"""The one protocol between a driver and a runner, whether that is Python, C++ or Swift.
+
+A job is a folder. The driver writes the artifact, `request.txt` and `inputs.bin`; the runner adds `outputs.bin` and,
+last, `reply.json`. A runner that fails prints `ERROR` and a sentence, and SIGALRM ends one that outstays its timeout.
+
+This file and stopwatch.py are copied to Linux boards, so they need only Python 3.10 and NumPy.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from burstport.errors import BurstportError
+
+VERSION = 1
+REQUEST, INPUTS, OUTPUTS, REPLY = "request.txt", "inputs.bin", "outputs.bin", "reply.json"
+# Lines on standard output.
+ERROR, TIMING_BEGINS, TIMING_ENDS = "burstport-error: ", "burstport-timing-begins", "burstport-timing-ends"
+
+_NUMBERS = ("cases", "threads", "warm_up", "fewest_runs", "most_runs", "timeout", "profile", "hardware_only")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """As text, a key and its value to a line, which C++ reads without a JSON parser."""
+
+    target: str
+    artifact: str  # its name in the job's folder
+    inputs: tuple[Input, ...]  # inputs.bin holds them case by case, row-major and little-endian
+    outputs: tuple[str, ...]  # names, for runtimes that go by name
+    cases: int  # each runs once for its outputs; the first is then timed
+    threads: int  # 0 leaves it to the runner
+    cores: tuple[int, ...]
+    compute_units: str
+    warm_up: int
+    fewest_runs: int  # runs go on for `seconds`, within these bounds
+    most_runs: int
+    seconds: float
+    timeout: int
+    profile: int
+    hardware_only: int  # refuse to run if the target would be emulated
+
+    def write(self, job: Path) -> None:
+        rows: list[tuple[str, object]] = [("protocol", VERSION)]
+        rows += [(key, getattr(self, key)) for key in ("target", "artifact", "compute_units", "seconds", *_NUMBERS)]
+        rows += [("core", core) for core in self.cores]
+        rows += [("input", " ".join(map(str, [x.dtype, len(x.shape), *x.shape, x.name]))) for x in self.inputs]
+        rows += [("output", name) for name in self.outputs]
+        if broken := [value for _, value in rows if not str(value).isprintable()]:
+            raise BurstportError(f"The name {broken[0]!r} holds a control character. Rename it and export again.")
+        (job / REQUEST).write_bytes("".join(f"{key} {value}\n" for key, value in rows).encode())
+
+    @classmethod
+    def read(cls, job: Path) -> "Request":
+        rows = [line.partition(" ")[::2] for line in (job / REQUEST).read_text(encoding="utf-8").splitlines()]
+        last = dict(rows)
+        if last.get("protocol") != str(VERSION):
+            raise BurstportError(f"This runner speaks protocol {VERSION}, not {last.get('protocol')}.")
+        fields: dict[str, Any] = {key: int(last[key]) for key in _NUMBERS}
+        return cls(
+            target=last["target"],
+            artifact=last["artifact"],
+            compute_units=last["compute_units"],
+            seconds=float(last["seconds"]),
+            cores=tuple(int(value) for key, value in rows if key == "core"),
+            inputs=tuple(_parse_input(value) for key, value in rows if key == "input"),
+            outputs=tuple(value for key, value in rows if key == "output"),
+            **fields,
+        )
+
+    def read_cases(self, job: Path) -> list[list[np.ndarray]]:
+        with (job / INPUTS).open("rb") as file:
+            return [
+                [np.fromfile(file, x.dtype, int(np.prod(x.shape))).reshape(x.shape) for x in self.inputs]
+                for _ in range(self.cases)
+            ]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An output as the runtime laid it out, which may be channels-last or padded. Only the driver reorders it."""
+
+    dtype: str
+    shape: list[int]
+    strides: list[int]  # in elements
+    offset: int  # in bytes, into outputs.bin
+
+    def read(self, data: bytes) -> np.ndarray:
+        dtype = np.dtype(self.dtype)
+        if dtype.kind not in "biufc":
+            raise ValueError(f"{self.dtype} is not a type of number")
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        return np.array(np.ndarray(self.shape, dtype, data, self.offset, strides), order="C")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A device's sensors at one moment. None is what it does not tell."""
+
+    seconds: float = 0.0  # since the timed runs began
+    temperature_c: float | None = None  # the hottest sensor
+    thermal_state: str | None = None  # in the system's own words
+    throttling: bool | None = None
+    clock_mhz: float | None = None  # the fastest core
+    clock_limit_mhz: float | None = None  # the mean of the cores' ceilings, which heat lowers
+    battery_percent: float | None = None
+    charging: bool | None = None
+    power_mode: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    protocol: int
+    runtime: str  # its name and version
+    outputs: list[list[Stored]]  # by case
+    load_ms: float
+    first_run_ms: float
+    runs_ms: list[float]
+    timing_began: float  # in seconds since the runner started
+    timing_ended: float
+    peak_memory_bytes: int  # what loading and running added to the process
+    threads: int | None = None
+    emulated: bool = False
+    clock: str = "wall"  # or "gpu": between the GPU's own events, without the transfers
+    operators_ms: dict[str, float] = field(default_factory=dict)
+    compute_plan: dict[str, str] = field(default_factory=dict)  # the unit that Core ML gives each operator to
+    conditions: list[Condition] = field(default_factory=list)  # from a runner whose driver cannot look meanwhile
+
+
+def write_arrays(path: Path, cases: Iterable[Sequence[np.ndarray]]) -> list[list[Stored]]:
+    """Write arrays end to end, row-major."""
+    with path.open("wb") as file:
+
+        def write(array: np.ndarray) -> Stored:
+            strides = [int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
+            stored = Stored(array.dtype.name, list(array.shape), strides, file.tell())
+            file.write(np.asarray(array, array.dtype.name).tobytes())
+            return stored
+
+        return [[write(array) for array in arrays] for arrays in cases]
+
+
+def _parse_input(text: str) -> Input:
+    dtype, rank, rest = text.split(" ", 2)
+    *shape, name = rest.split(" ", int(rank))
+    return Input(name, dtype, tuple(map(int, shape)))

@@ -1,0 +1,81 @@
+"""Whether a bundle has become slower than an earlier result, by more than the noise of the two."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from burstport.errors import BurstportError
+
+from .results import Benchmark, read_result
+
+TOLERANCE, STANDARD_ERRORS = 0.05, 3
+BLOCKS = 5
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of one entry point. The shares are of the earlier median."""
+
+    earlier_ms: float
+    median_ms: float
+    slower_by: float
+    noise: float
+    tolerance: float
+    regressed: bool  # slower by more than the tolerance and the noise together
+
+
+def read_baseline(path: str | Path) -> Benchmark:
+    result = read_result(path)
+    if not isinstance(result, Benchmark):
+        raise BurstportError(f"{path} is a result of verify, which has no times. Give one of bench.")
+    return result
+
+
+def compare(earlier: Benchmark, now: Benchmark, tolerance: float = TOLERANCE) -> dict[str, Change]:
+    """Target, precision and runtime may differ, since they may be what is on trial. The work and the chip may not."""
+    check_tolerance(tolerance)
+    for what, before in _setting(earlier).items():
+        if before != (after := _setting(now)[what]):
+            raise BurstportError(
+                f"The earlier result cannot be compared: its {what} was {before}, and now is {after}. "
+                "Time both in the same way, or keep this result as the new baseline."
+            )
+    changes = {}
+    for name, latency in now.entry_points.items():
+        old = earlier.entry_points[name]
+        noise = STANDARD_ERRORS * math.hypot(_error_of_median(old.runs_ms), _error_of_median(latency.runs_ms))
+        slower_by, noise = latency.median_ms / old.median_ms - 1, noise / old.median_ms
+        changes[name] = Change(
+            old.median_ms, latency.median_ms, slower_by, noise, tolerance, slower_by > tolerance + noise
+        )
+    return changes
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not 0 <= tolerance <= 10:
+        raise BurstportError(f"The tolerance is from 0 to 1000 per cent, not {100 * tolerance:g}.")
+
+
+def _setting(result: Benchmark) -> dict[str, object]:
+    return {
+        "device": result.machine.device,
+        "chip": result.machine.chip,
+        "number of threads": result.threads,
+        "choice of cores": result.cores,
+        "choice of compute units": result.compute_units,
+        "length of sustained run": result.sustained_seconds,
+        "input size": {name: latency.input_shapes for name, latency in result.entry_points.items()},
+        "clock": {name: latency.clock for name, latency in result.entry_points.items()},
+        "power mode": {latency.conditions[0].power_mode for latency in result.entry_points.values()},
+    }
+
+
+def _error_of_median(runs_ms: Sequence[float]) -> float:
+    """Neighbouring runs share their disturbances, so the independent samples are blocks of them."""
+    if len(runs_ms) < BLOCKS:
+        raise BurstportError(f"The noise of {len(runs_ms)} runs cannot be judged. Time at least {BLOCKS} to compare.")
+    medians = [np.median(block) for block in np.array_split(np.asarray(runs_ms), BLOCKS)]
+    return float(np.std(medians, ddof=1)) / math.sqrt(BLOCKS)

@@ -1,0 +1,154 @@
+"""The one format of results from every device, and their place inside a bundle."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
+
+from burstport.bundle import RESULTS, Bundle
+from burstport.errors import BurstportError
+from burstport.files import whole_file
+
+from .devices.jetson import Energy
+from .machine import Machine
+from .parity import Gate
+from .protocol import Condition
+from .runners import Evidence
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    format_version: int = FORMAT_VERSION
+    kind: str
+    name: str
+    target: str
+    precision: str
+    export: str  # a digest of the bundle's files, which tells this export from an earlier one in the same folder
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
+    evidence: Evidence
+    runtime: str
+    machine: Machine
+    threads: int | None
+    cores: list[int]
+    compute_units: str
+    warnings: list[str] = field(default_factory=list)
+    saved_as: str | None = None  # within the bundle
+
+
+@dataclass(frozen=True)
+class Check:
+    """One output, on one input."""
+
+    entry_point: str
+    case: str
+    output: str
+    figures: dict[str, float]
+    problems: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Result):
+    kind: Literal["verify"] = "verify"
+    passed: bool
+    gate: Gate
+    worst: dict[str, float]  # each figure at its worst, over all checks
+    checks: list[Check]
+    problems: list[str]  # every reason for failing, as a sentence
+    diverging_layer: str | None = None
+    compute_plans: dict[str, dict[str, str]] = field(default_factory=dict)  # by entry point
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Of one entry point."""
+
+    input_shapes: list[list[int]]
+    load_ms: float
+    first_run_ms: float
+    median_ms: float
+    p90_ms: float
+    spread: float  # interquartile range over the median
+    clock: str  # "wall", or "gpu": between the GPU's own events, without the transfers
+    noisy: bool
+    throttled: bool
+    slowdown: float | None  # of a sustained run: its last tenth against its first
+    timeline_ms: list[float]  # of a sustained run: the median of each tenth of its length
+    peak_memory_bytes: int
+    multiply_adds_per_second: float
+    energy: Energy | None
+    conditions: list[Condition]  # before, during and after the runs
+    compute_plan: dict[str, str]  # the unit that Core ML gives each operator to
+    operators_ms: dict[str, float]  # slowest first, from a separate run with the profiler on
+    runs_ms: list[float]
+
+
+@dataclass(frozen=True)
+class CaptureTime:
+    """Derived from the tiles' medians, not measured, and the network only: no decoding, registration or colour."""
+
+    megapixels: float
+    tiles: int
+    derived_ms: float
+    derived_sustained_ms: float | None  # at the speed that a sustained run ended with
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark(Result):
+    kind: Literal["bench"] = "bench"
+    sustained_seconds: float | None
+    ms_per_megapixel: float | None  # derived from the tile's median, halo included; the network only
+    capture: CaptureTime | None
+    entry_points: dict[str, Latency]
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+_KINDS: dict[str, type[Verification | Benchmark]] = {"verify": Verification, "bench": Benchmark}
+
+
+def identify(bundle: Bundle) -> dict[str, Any]:
+    """The fields that tie a result to its bundle."""
+    manifest = bundle.manifest
+    digest = hashlib.sha256(json.dumps(manifest.files, sort_keys=True).encode()).hexdigest()[:16]
+    return {"name": manifest.name, "target": manifest.target, "precision": manifest.precision, "export": digest}
+
+
+def save_result(bundle: Bundle, result: AnyResult) -> AnyResult:
+    """Add it to the bundle under a name of its own. Where that fails, the result carries a warning and is not lost."""
+    stamp = datetime.fromisoformat(result.created).strftime("%Y%m%dT%H%M%SZ")
+    saved = replace(result, saved_as=f"{RESULTS}/{stamp}-{result.kind}-{secrets.token_hex(6)}.json")
+    try:
+        with whole_file(bundle.path(str(saved.saved_as))) as scratch:
+            scratch.write_text(json.dumps(asdict(saved), allow_nan=False), encoding="utf-8")
+    except (OSError, BurstportError) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"{RESULTS} leads outside it"
+        warning = f"This result was not saved in the bundle ({cause}). Keep it with --json."
+        return replace(result, warnings=[*result.warnings, warning])
+    return saved
+
+
+def read_results(folder: str | Path | Bundle, *, earlier_exports: bool = False) -> list[Verification | Benchmark]:
+    """A bundle's saved results, oldest first. Those of an export that it has replaced are left out unless asked for."""
+    bundle = Bundle.open(folder)
+    results = [read_result(path) for path in (bundle.folder / RESULTS).glob("[0-9]*Z-*.json")]
+    export = identify(bundle)["export"]
+    return sorted((r for r in results if earlier_exports or r.export == export), key=lambda result: result.created)
+
+
+def read_result(path: str | Path) -> Verification | Benchmark:
+    """A saved result, or what `--json` printed."""
+    try:
+        fields = json.loads(Path(path).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to read it.")
+        return TypeAdapter(_KINDS[fields["kind"]]).validate_python(fields)
+    except OSError as error:
+        raise BurstportError(f"Cannot read {path} ({error.strerror}). Give a result's .json file.") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise BurstportError(f"{path} is damaged, or is no result of verify or bench. Move it away.") from error

@@ -1,0 +1,77 @@
+"""The C++ runner on this computer. Run by `make test-native`."""
+
+import numpy as np
+import pytest
+import torch
+
+from burstport.runtime import bench, verify
+from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, native, run_artifact
+from burstport.runtime.devices.device import run_here
+
+UNTIMED = Plan(timed=False, threads=1)
+
+
+@pytest.fixture
+def device(native_runner):
+    class Native(Host):
+        def launch(self, job, request):
+            return run_here([native_runner / native.PROGRAM, job], request)
+
+    return Native()
+
+
+def write_program(module, inputs, path):
+    from executorch.exir import to_edge
+
+    path.write_bytes(to_edge(torch.export.export(module, inputs)).to_executorch().buffer)
+    return Artifact("executorch", path)
+
+
+@pytest.mark.parametrize("model", ["mfsr-gan", "mca-ssm", "lpenet"])
+def test_each_network_passes(device, tiny_bundle, model):
+    result = verify(tiny_bundle(model), device=device, threads=1)
+    assert result.passed, result.problems
+
+
+def test_it_reports_what_the_python_runner_does(device, tiny_bundle):
+    ours, python = (bench(tiny_bundle("mfsr-gan"), device=d, threads=2, iterations=4) for d in (device, Host()))
+    assert (ours.runtime, ours.threads) == (python.runtime.partition("+")[0], 2)
+    latency = ours.entry_points["forward"]
+    assert latency.operators_ms.keys() == python.entry_points["forward"].operators_ms.keys()
+    assert len(latency.runs_ms) == 4 and latency.peak_memory_bytes > 0
+    assert ours.capture.derived_ms == pytest.approx(ours.capture.tiles * latency.median_ms)
+
+
+def test_channels_last_and_other_types(device, tmp_path):
+    class Layouts(torch.nn.Module):
+        def forward(self, picture, counts, scalar):
+            return picture * 2, counts + 1, counts > 1, scalar + 1
+
+    inputs = (torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last), torch.arange(4), torch.tensor(1.5))
+    artifact = write_program(Layouts(), inputs, tmp_path / "layouts.pte")
+    outcome = run_artifact(device, artifact, [[x.numpy() for x in inputs]] * 2, UNTIMED)
+    assert outcome.reply.outputs[0][0].strides == [60, 1, 15, 3]
+    for outputs in outcome.outputs:
+        for actual, expected in zip(outputs, Layouts()(*inputs), strict=True):
+            np.testing.assert_array_equal(actual, expected.numpy(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "plan", "cause"),
+    [
+        (lambda data: data[:200], UNTIMED, "cannot read it"),
+        (lambda data: data.replace(b"XnnpackBackend", b"MissingBackend"), UNTIMED, "built without MissingBackend"),
+        (lambda data: data, Plan(cores=[0, 1000]), "Choose --cores"),
+    ],
+)
+def test_failures_are_explained(device, small_bundle, spoil, plan, cause):
+    bundle = small_bundle("executorch")
+    artifact, case = Artifact.of(bundle), bundle.golden("forward", next(iter(bundle.entry("forward").golden)))
+    artifact.path.write_bytes(spoil(artifact.path.read_bytes()))
+    with pytest.raises(RunnerFailed, match=cause):
+        run_artifact(device, artifact, [case.inputs], plan)
+
+
+def test_inputs_of_another_size_are_refused(device, small_bundle):
+    with pytest.raises(RunnerFailed, match="another shape or type"):
+        run_artifact(device, Artifact.of(small_bundle("executorch")), [[np.zeros(3, np.float32)] * 2], UNTIMED)

@@ -1,0 +1,27 @@
+"""The C++ runner, cross-built, with ExecuTorch's ARM kernels on an emulated Cortex-A76. Run by `make test-qemu`."""
+
+import json
+
+import pytest
+
+from burstport.android_bench.build import build
+
+
+@pytest.fixture(scope="module", autouse=True)
+def arm_runner(tools, cache):
+    build("linux-aarch64", tools / "arm")
+
+
+@pytest.mark.parametrize(
+    ("model", "precision"),
+    [("mfsr-gan", "fp32"), ("mca-ssm", "fp32"), ("lpenet", "fp32"), ("mfsr-gan", "fp16"), ("mfsr-gan", "int8")],
+)
+def test_each_network_passes(burstport, tiny_bundle, model, precision):
+    status, output, _ = burstport("verify", tiny_bundle(model, precision).folder, "--device", "qemu", "--json")
+    result = json.loads(output)
+    assert (status, result["problems"], result["evidence"]) == (0, [], "emulated")
+
+
+def test_it_is_given_no_latency(burstport, tiny_bundle):
+    status, output, errors = burstport("bench", tiny_bundle("mfsr-gan").folder, "--device", "qemu")
+    assert (status, output, "no latency" in errors) == (2, "", True)
