@@ -58,7 +58,7 @@ def load_reference(path: Path, watch: Callable[[dict[str, Any], Any], None] = la
     if graph["format_version"] > REFERENCE_VERSION:
         raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
     *steps, output = graph["steps"]
-    functions = {step["op"]: _tensor_operator(step["op"], path) for step in steps if step["op"] != "placeholder"}
+    functions = {step["op"]: tensor_operator(step["op"], path) for step in steps if step["op"] != "placeholder"}
 
     def decode(item: Any, known: dict[str, Any]) -> Any:
         if isinstance(item, list):
@@ -82,7 +82,7 @@ def load_reference(path: Path, watch: Callable[[dict[str, Any], Any], None] = la
     return call
 
 
-def _tensor_operator(name: str, path: Path) -> Any:
+def tensor_operator(name: str, path: Path) -> Any:
     """Only operators from tensors to tensors: a bundle must not reach files or run code through its reference."""
     import torch
 

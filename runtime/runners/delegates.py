@@ -12,7 +12,7 @@ import numpy as np
 
 from burstport.errors import BurstportError
 
-from ..reference import _tensor_operator
+from ..reference import tensor_operator
 from . import Emulation
 from .executorch import ExecuTorchRunner, torch
 
@@ -90,7 +90,7 @@ def call_operator(name: str, arguments: list[Any], source: Path) -> Any:
     """Call a tensor operator on its arguments in order, ignoring any more. A bundle must reach no other code."""
     from executorch.exir.tensor import get_scalar_type
 
-    function = _tensor_operator(name, source)
+    function = tensor_operator(name, source)
     given = {}
     for part, value in zip(function._schema.arguments, arguments, strict=False):
         if "ScalarType" in str(part.real_type) and value is not None:
