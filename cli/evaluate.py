@@ -26,7 +26,7 @@ def evaluate(
     data: Annotated[Path, Option(help="A folder of photos, or SyntheticBurstVal, BurstSR, Zurich or Live2K.")],
     weights: Annotated[Path | None, Option(help="Weights for the model.")] = None,
     quick: Annotated[bool, Option("--quick", help="Only the main case, and only PSNR.")] = False,
-    lpips: Annotated[bool, Option(help="LPIPS downloads VGG-16 once (530 MB), and takes most of the time.")] = True,
+    lpips: Annotated[bool, Option(help="LPIPS downloads VGG-16 once (550 MB), and takes most of the time.")] = True,
     shot: Annotated[float, Option(min=0, max=0.1, help="Shot noise of simulated bursts.")] = 2e-3,
     stops_under: Annotated[float, Option(min=0, max=10, help="Underexpose simulated bursts.")] = 0,
     seed: Annotated[int, Option(min=0, help="For the simulated captures.")] = 0,

@@ -54,6 +54,7 @@ def train(
     ] = None,
     motion: Annotated[Path | None, Option(help="Train on tripod scenes, with motion from measure-motion.")] = None,
     trajectory_share: Annotated[float, Option(help="Of tripod bursts; the rest draw each frame alone.")] = 0.5,
+    int8: Annotated[bool, Option("--int8", help="Fine-tune with int8 simulated, as export will run it.")] = False,
     profile: Annotated[bool, Option("--profile", help="Show where a step's time goes, and write nothing.")] = False,
     save_seconds: Annotated[float, Option(min=0, help="Time between validations and checkpoints.")] = 120,
     json: Annotated[bool, Option("--json", help="Print the outcome as JSON.")] = False,
@@ -77,6 +78,7 @@ def train(
         mix=mix,
         motion=motion,
         trajectory_share=trajectory_share,
+        int8=int8,
         compile=compile_,
         save_seconds=save_seconds,
     )

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -55,6 +57,11 @@ def test_the_command_scores_a_checkpoint(photos, tmp_path):
     report = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)
     assert report["model"] == "mfsr-gan:tiny" and list(report["cases"]) == ["burst"]
     assert f"{report['cases']['burst']['bicubic']['psnr']:.2f}" in CliRunner().invoke(app, arguments).stdout
+
+
+def test_scoring_a_bundle_needs_no_pytorch():
+    code = "import sys, burstport.cli.evaluate, burstport.train.evaluation.suite; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_synthetic_burst_val_is_scored_on_its_own_grid(tmp_path):

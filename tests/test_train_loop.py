@@ -66,6 +66,12 @@ def nan_at(steps):
     return lambda batch, step: batch._replace(target=batch.target * math.nan) if step in steps else batch
 
 
+def interrupt(batch, step):
+    if step == 3:
+        raise KeyboardInterrupt
+    return batch
+
+
 def command(photos, run, *options):
     return ["train", MODEL, "--data", str(photos), "-o", str(run), "--batch", "2", "--patch", "16", *options]
 
@@ -87,11 +93,6 @@ def test_the_command_learns_logs_and_fine_tunes(photos, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"stage": "adversarial"}], ids=["muon", "adversarial"])
 def test_an_interrupted_run_resumes_to_the_same_bits(trainer, options):
-    def interrupt(batch, step):
-        if step == 3:
-            raise KeyboardInterrupt
-        return batch
-
     whole = trainer("whole", **options).train()
     with pytest.raises(KeyboardInterrupt):
         trainer(spoil=interrupt, save_seconds=0, **options).train()
@@ -220,7 +221,7 @@ def test_a_folder_is_never_taken_over(trainer, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"minutes": 1}, {"steps": 0}, {"lr": math.nan}, {"patch": 12}, {"seed": -1}, {"stage": "flow"}, {"batch": -1}],
+    [{"minutes": 1}, {"steps": 0}, {"lr": math.nan}, {"patch": 12}, {"seed": -1}, {"stage": "flow"}, {"int8": True}],
 )
 def test_bad_settings_are_refused(trainer, options):
     with pytest.raises(BurstportError):
@@ -238,6 +239,20 @@ def test_a_wrapper_is_calibrated_and_spans_the_run(trainer):
 
     trainer(steps=2).train(wrap)
     assert seen == [(2, 3, 64, 64), "call", "call", "call"]
+
+
+@pytest.mark.slow
+def test_int8_fine_tuning_differs_from_float_and_resumes_to_the_same_bits(trainer, photos, engines, tmp_path):
+    start = trainer("start", steps=20).train().weights
+
+    def tune(run, spoil=lambda batch, step: batch, **options):
+        settings = Settings(photos, steps=6, batch=2, patch=16, lr=1e-3, save_seconds=0, **options)
+        source = Engines(Spoiled(engines.training, spoil), engines.validation)
+        return Trainer(load_model(start), tmp_path / run, settings, source).train().weights.read_bytes()
+
+    with pytest.raises(KeyboardInterrupt):
+        tune("resumed", interrupt, int8=True)
+    assert tune("resumed", int8=True) == tune("whole", int8=True) != tune("float")
 
 
 def test_float16_trains_with_a_loss_scale(trainer):

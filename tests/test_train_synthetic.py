@@ -147,13 +147,14 @@ def test_a_missing_or_empty_folder_is_refused(tmp_path):
         find_photos(tmp_path)
 
 
-def test_shards_visit_everything_and_name_what_fails(tmp_path, caplog):
+@pytest.mark.parametrize("ahead", [False, True])
+def test_shards_visit_everything_and_name_what_fails(tmp_path, caplog, ahead):
     def load(path):
         if path.name == "3":
             raise BurstportError(f"{path} vanished.")
         return int(path.name)
 
-    walk = shards.Shards([tmp_path / str(n) for n in range(10)], load, per_shard=4)
+    walk = shards.Shards([tmp_path / str(n) for n in range(10)], load, per_shard=4, ahead=ahead)
     visits = [list(walk.at(n * shards.STEPS_PER_SHARD)) for n in range(4)]
     assert sorted(n for visit in visits[:3] for n in visit) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
     assert visits[3] == visits[0] and max(map(len, visits)) <= 4 and "vanished" in caplog.text

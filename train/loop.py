@@ -68,7 +68,9 @@ class Trainer:
 
     def __init__(self, network: Network, folder: Path, settings: Settings, engines: Engines | None = None) -> None:
         self.network, self.settings = network, settings
-        self.recipe = choose_recipe(network.description, settings)
+        self.recipe = choose_recipe(network, settings)
+        if settings.int8 and not network.trained:
+            raise BurstportError("--int8 takes its ranges from trained weights. Give --weights, or a checkpoint.")
         unused = DistributedDataParallelKwargs(find_unused_parameters=True)
         self.accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
         device = self.accelerator.device
@@ -79,6 +81,7 @@ class Trainer:
         self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = Optimizers(self.objective, self.recipe)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.start = WeightAverage(network)  # never updated
         self.average, self.position = WeightAverage(network), Position()
 
         parts = {name: getattr(self, name) for name in ("objective", "optimizers", "scaler", "average", "position")}
@@ -101,11 +104,16 @@ class Trainer:
 
     def train(self, wrap: Wrapper | None = None, console: Console | None = None) -> Outcome:
         """Run to the end of the budget. Afterwards the network holds the averaged weights."""
+        if self.settings.int8:
+            from ..export.quantization import fake_quantize
+
+            wrap = fake_quantize
         with ExitStack() as stack:
             if wrap:
                 rng = np.random.default_rng(self.settings.seed)
                 batches = [self.engines.training.batch(self.recipe.batch, rng, 0) for _ in range(CALIBRATION_BATCHES)]
-                stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
+                with self.start.applied():  # so that a resumed run is calibrated as it first was
+                    stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
             monitor = None
             if self.accelerator.is_main_process:
                 stack.enter_context(self.run_folder.claimed())

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from burstport.description import Description
 from burstport.errors import BurstportError
+from burstport.models import Network
 
 from .settings import Optimizer, Settings
 
@@ -24,19 +24,25 @@ PAPER = {
     "lpenet": Recipe(steps=200_000, batch=12, patch=256, lr=2e-4, final_lr=0.02, optimizer="muon"),
 }
 SMALL = {
-    "raw-burst": Recipe(steps=50_000, batch=8, patch=32, lr=1.5e-3, final_lr=0.01, optimizer="muon"),
+    "raw-burst": Recipe(steps=50_000, batch=8, patch=32, lr=1e-3, final_lr=0.01, optimizer="muon"),
     "live-photo": Recipe(steps=50_000, batch=4, patch=128, lr=1e-3, final_lr=0.01, optimizer="muon"),
 }
 ADVERSARIAL = Recipe(steps=20_000, batch=4, patch=32, lr=2e-4, final_lr=0.01, optimizer="adam")
 FLOW = Recipe(steps=50_000, batch=4, patch=48, lr=5e-4, final_lr=0.01, optimizer="muon")
+FINE_TUNING = 0.2  # of the learning rate
 SMALLEST_PATCH = {"raw-burst": 8, "live-photo": 32}
 
 
-def choose_recipe(description: Description, settings: Settings) -> Recipe:
+def choose_recipe(network: Network, settings: Settings) -> Recipe:
     """The network's recipe, with the user's choices in place of its own."""
-    recipe = ADVERSARIAL if settings.stage == "adversarial" else SMALL[description.capture]
+    description = network.description
     if description.preset == "paper":
         recipe = FLOW if settings.stage == "flow" else PAPER[description.model]
+    elif settings.stage == "adversarial":
+        recipe = ADVERSARIAL
+    else:
+        recipe = SMALL[description.capture]
+        recipe = replace(recipe, lr=recipe.lr * FINE_TUNING) if network.trained else recipe
     multiple, smallest = description.multiple, SMALLEST_PATCH[description.capture]
     recipe = replace(recipe, patch=-(-recipe.patch // multiple) * multiple)
     chosen = {name: getattr(settings, name) for name in ("steps", "batch", "patch", "lr", "optimizer")}

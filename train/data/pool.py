@@ -1,5 +1,6 @@
 """Photos and generated scenes in linear light, held on the training device."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +10,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from burstport.live.sampling import fit_within, resize, size_of
 from burstport.scenes import Scene
 
 from .photos import read_photo
 from .shards import Shards
 
 REDUCTIONS = (0.75, 0.55)  # reduced copies have denser detail than most photos at their own size
-SHARD_PIXELS = 150_000_000  # about 1.7 GB with the reduced copies
+LONGEST_SIDE = 2048  # at full size a camera's photo is soft and noisy, which makes a poor truth
+SHARD_PIXELS = 100_000_000  # about 1.1 GB with the reduced copies
 FIRST_SCENE = 1000  # lower seeds are left to calibration and tests
 SCENE_SHARE = 0.25
 
@@ -37,7 +40,7 @@ class PicturePool:
         """`extras` adds reduced copies and generated scenes."""
         self.side, self.device, self.flips, self.extras = side, device, flips, extras
         per_shard = SHARD_PIXELS * len(photos) // sum(map(_pixels, photos))
-        self.shards = Shards(photos, lambda path: self._prepare(read_photo(path)), per_shard)
+        self.shards = Shards(photos, self._read, per_shard, ahead=True)
         count, side = min(48, 1 + len(photos) // 3) * extras, max(side, 448)
         self.scenes = [self._prepare(Scene(FIRST_SCENE + number).draw(side, side)) for number in range(count)]
 
@@ -57,6 +60,10 @@ class PicturePool:
             stack = stack.mT if rng.random() < 0.5 else stack
         return stack.contiguous().float(), levels
 
+    def _read(self, path: Path) -> Picture:
+        photo = read_photo(path)
+        return self._prepare(resize(photo, fit_within(size_of(photo), max(LONGEST_SIDE, 2 * self.side))))
+
     def _prepare(self, picture: np.ndarray) -> Picture:
         missing = [(0, max(0, self.side - extent)) for extent in picture.shape[:2]]
         linear = to_linear(np.pad(picture, [*missing, (0, 0)], mode="symmetric"))
@@ -70,4 +77,4 @@ class PicturePool:
 
 def _pixels(path: Path) -> int:
     with Image.open(path) as image:
-        return image.width * image.height
+        return math.prod(fit_within(image.size, LONGEST_SIDE))

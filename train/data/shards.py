@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,6 +14,7 @@ from burstport.errors import BurstportError
 log = logging.getLogger(__name__)
 
 STEPS_PER_SHARD = 1000
+MOST_READERS = 8
 
 Loaded = TypeVar("Loaded")
 
@@ -21,11 +22,14 @@ Loaded = TypeVar("Loaded")
 class Shards(Generic[Loaded]):
     """Holds about `per_shard` items at a time, chosen by the step. What `load` refuses is named and left out."""
 
-    def __init__(self, items: list[Path], load: Callable[[Path], Loaded], per_shard: int) -> None:
+    def __init__(self, items: list[Path], load: Callable[[Path], Loaded], per_shard: int, ahead: bool = False) -> None:
+        """`ahead` loads the next shard in the background, which takes twice the memory and keeps a GPU busy."""
         shuffled = [items[index] for index in np.random.default_rng(0).permutation(len(items))]
         count = -(-len(items) // max(1, per_shard))
         self.shards = [shuffled[first::count] for first in range(count)]
         self.load = load
+        self.background = ThreadPoolExecutor(1) if ahead and count > 1 else None
+        self.coming: dict[int, Future[list[Loaded]]] = {}
         self.index: int | None = None
         self.loaded: list[Loaded] = []
 
@@ -33,15 +37,19 @@ class Shards(Generic[Loaded]):
         index = step // STEPS_PER_SHARD % len(self.shards)
         if index != self.index:
             self.loaded.clear()
-            for shard in self.shards[index:] + self.shards[:index]:
-                with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                    self.loaded = [item for item in pool.map(self._try, shard) if item is not None]
-                if self.loaded:
-                    break
-            else:
-                raise BurstportError(f"Nothing in {self.shards[0][0].parent} can be used. Mend the files named above.")
-            self.index = index
+            self.loaded = self.coming[index].result() if index in self.coming else self._read(index)
+            self.index, following = index, (index + 1) % len(self.shards)
+            if self.background:
+                self.coming = {following: self.background.submit(self._read, following)}
         return self.loaded
+
+    def _read(self, index: int) -> list[Loaded]:
+        """That shard, or the first after it that has anything readable."""
+        for shard in self.shards[index:] + self.shards[:index]:
+            with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_READERS)) as pool:
+                if loaded := [item for item in pool.map(self._try, shard) if item is not None]:
+                    return loaded
+        raise BurstportError(f"Nothing in {self.shards[0][0].parent} can be used. Mend the files named above.")
 
     def _try(self, item: Path) -> Loaded | None:
         try:

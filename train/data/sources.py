@@ -19,6 +19,8 @@ def open_engines(request: DataRequest) -> Engines:
     if request.description.capture == "live-photo":
         from .live import open_live_pairs
 
+        if request.mix or request.motion:
+            raise BurstportError("--mix and --motion are for the RAW networks. Leave them out for lpenet.")
         return open_live_pairs(request)
     if published.find_synthetic_burst_val(folder) or (validation and published.find_synthetic_burst_val(validation)):
         raise BurstportError(

@@ -49,7 +49,7 @@ class SyntheticBursts:
         if self.mix == "benchmark":
             drawn = drawn.as_benchmark(rng, gains)
         elif not self.gathered:
-            drawn = drawn.recentred(rng.random(size) < 0.7)
+            drawn = drawn.recentred(rng.random(size) < (0.7 if self.mix else 1))
         pictures = drawn.cameras.see(crops, drawn.exposure * gains)
         target = pictures[..., self.margin : -self.margin, self.margin : -self.margin]
 

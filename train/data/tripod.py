@@ -34,7 +34,7 @@ class TripodBursts:
         self.centres = cell_centres(self.cells, self.device)
         count = TILES_PER_SHARD // min(len(scenes), SCENES_PER_SHARD) if varied else 2
         load = partial(load_scene, count=count, least_side=self.side, scale=self.scale, device=self.device)
-        self.shards = Shards(scenes, load, SCENES_PER_SHARD)
+        self.shards = Shards(scenes, load, SCENES_PER_SHARD, ahead=varied)
 
     def batch(self, size: int, rng: np.random.Generator, step: int) -> Batch:
         scenes, cell = self.shards.at(step), 2 * self.scale
