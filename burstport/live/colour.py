@@ -12,6 +12,7 @@ FIELD_SIDE = 96
 # The cover is shut out where it differs from the frame by more than TOLERANCE + CONTRAST_SHARE × local contrast.
 TOLERANCE = 0.07
 CONTRAST_SHARE = 0.6
+BERTH = 11
 
 _TERMS = 13
 _CHUNK = 1 << 14
@@ -90,11 +91,16 @@ def local_correction(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -
 
 def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """1 where the registered cover may lend detail, 0 where it plainly shows something else."""
-    red, green, blue = cv2.split(np.abs(blur(cover - frame, 1.0)))
+    difference = cover - frame
+    # The unblurred term catches hairlines, such as a watermark's outline.
+    mismatch = np.maximum.reduce([*cv2.split(np.abs(blur(difference, 1.0))), 0.6 * np.abs(luma(difference))])
     plane, window = blur(luma(frame), 1.0), np.ones((5, 5), np.uint8)
     allowed = TOLERANCE + CONTRAST_SHARE / 2 * cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window)
-    trust = np.clip(3 - 3 * np.maximum(np.maximum(red, green), blue) / allowed, 0, 1) * inside
-    return cv2.blur(cv2.erode(trust, window), (3, 3))
+    trust = np.clip(3 - 3 * mismatch / allowed, 0, 1) * inside
+    # A mismatch on a blank background is no fault of registration, so it gets a wider berth.
+    foreign = (trust == 0) & (inside > 0) & (allowed < 1.25 * TOLERANCE)
+    berth = cv2.dilate(foreign.astype(np.uint8), np.ones((BERTH, BERTH), np.uint8))
+    return cv2.blur(cv2.erode(trust, window) * (1 - berth), (3, 3))
 
 
 def _structure(picture: np.ndarray) -> np.ndarray:

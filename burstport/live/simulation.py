@@ -139,8 +139,11 @@ def _stamp(cover: np.ndarray, rng: np.random.Generator) -> None:
     for _ in range(rng.integers(1, 4)):
         text = "".join(rng.choice(list(string.ascii_letters + string.digits + "  "), rng.integers(6, 16)))
         at, scale = rng.uniform(0, [0.7, 1]) * size_of(cover)[::-1], rng.uniform(0.4, 2.0)
-        shade = [int(rng.choice([255, 255, 230, 20]))] * 3
-        cv2.putText(stamped, text, at.astype(int).tolist(), 0, scale, shade, max(1, round(2 * scale)), cv2.LINE_AA)
+        writing = np.zeros(size_of(cover), np.uint8)
+        cv2.putText(writing, text, at.astype(int).tolist(), 0, scale, [255], max(1, round(2 * scale)), cv2.LINE_AA)
+        if rng.random() < 0.5:
+            stamped[cv2.dilate(writing, np.ones((3, 3), np.uint8)) > 127] = rng.integers(0, 160)  # an outline
+        stamped[writing > 127] = rng.choice([255, 255, 230, 20])
     opacity = rng.uniform(0.25, 1)
     cover[:] = to_bytes(opacity * to_unit(stamped) + (1 - opacity) * to_unit(cover))
 
