@@ -9,6 +9,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from burstport.description import Description, OutputKind
 from burstport.errors import BurstportError
@@ -87,6 +88,26 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """One setting that `tune` tried. `problem` says why it has no time, or why its time does not count."""
+
+    options: dict[str, str]
+    tile: int | None
+    threads: int | None
+    median_ms: float | None
+    ms_per_megapixel: float | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    chip: str
+    evidence: str
+    threads: int | None  # the default, on that chip
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
 class Manifest:
     name: str
     target: str
@@ -98,6 +119,7 @@ class Manifest:
     entry_points: dict[str, Entry]
     options: dict[str, str] = field(default_factory=dict)  # the target's own
     calibration: str | None = None  # what the int8 ranges were measured on
+    tuning: Tuning | None = None
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 of every other file
 
 
@@ -130,7 +152,7 @@ class Bundle:
         try:
             return cls(Path(folder), _parse(json.loads(path.read_text(encoding="utf-8")), path))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise BurstportError(f"{path} is damaged ({error}). Export the bundle again.") from error
+            raise BurstportError(f"{path} is damaged ({_first_lines(error)}). Export the bundle again.") from error
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -144,6 +166,10 @@ class Bundle:
         if not path.resolve().is_relative_to(self.folder.resolve()):
             raise BurstportError(f"{self.folder / MANIFEST} points outside its bundle, at {relative}. Export it again.")
         return path
+
+    def tuned_threads(self, chip: str) -> int | None:
+        tuning = self.manifest.tuning
+        return tuning.threads if tuning and tuning.chip == chip else None
 
     def entry(self, name: str) -> Entry:
         if name not in self.manifest.entry_points:
@@ -189,11 +215,8 @@ def _digest(path: Path) -> str:
 def _parse(fields: dict[str, Any], path: Path) -> Manifest:
     if fields.pop("format_version") > FORMAT_VERSION:
         raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
-    for name, entry in fields["entry_points"].items():
-        kinds = {"inputs": TensorSpec, "outputs": TensorSpec, "outside_delegate": Stray, "fingerprints": Fingerprint}
-        entry |= {key: [kind(**item) for item in entry[key]] for key, kind in kinds.items() if key in entry}
-        if summary := entry.get("quantization"):
-            entry["quantization"] = Quantization(**summary | {"layers": [Layer(**x) for x in summary["layers"]]})
-        fields["entry_points"][name] = Entry(**entry)
-    fields["description"] = fields["description"] and Description(**fields["description"])
-    return Manifest(**fields)
+    return TypeAdapter(Manifest).validate_python(fields)
+
+
+def _first_lines(error: Exception) -> str:
+    return " ".join(str(error).split("[")[0].split())

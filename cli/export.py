@@ -8,6 +8,17 @@ from rich.table import Column, Table
 
 from burstport.errors import BurstportError
 
+from .export_options import (
+    Calibration,
+    Model,
+    Options,
+    Output,
+    Overwrite,
+    Precision,
+    TargetName,
+    Weights,
+    parse_options,
+)
 from .output import progress, results
 
 if TYPE_CHECKING:
@@ -19,29 +30,18 @@ def register(app: typer.Typer) -> None:
 
 
 def export(
-    model: Annotated[
-        str, typer.Argument(help="A model such as mca-ssm:paper, a checkpoint, FILE.pt2 or FILE.py:FUNCTION.")
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")],
-    target: Annotated[
-        str, typer.Option(help="executorch, onnx, coreml, tensorrt, or executorch-vulkan, -qnn or -coreml.")
-    ] = "executorch",
-    precision: Annotated[
-        str | None, typer.Option(help="fp32, fp16, int8 or int8-weights. Default: fp32, where the target has it.")
-    ] = None,
-    weights: Annotated[Path | None, typer.Option(help="Weights in place of the shipped ones.")] = None,
+    model: Model,
+    output: Output,
+    target: TargetName = "executorch",
+    precision: Precision = None,
+    weights: Weights = None,
     tile: Annotated[int | None, typer.Option(help="Side of a built-in network's tile.")] = None,
-    calibration: Annotated[
-        list[Path] | None,
-        typer.Option(help="Real inputs for int8: a capture, an .npz file or a folder of those files. Repeat for more."),
-    ] = None,
+    calibration: Calibration = None,
     max_drop: Annotated[
         float | None, typer.Option(metavar="DB", help="Keep the fewest layers in float that lose no more than this.")
     ] = None,
-    option: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A choice that the target offers. Repeat for more.")
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier bundle.")] = False,
+    option: Options = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Convert a network to a bundle for one runtime."""
     from burstport.models import Network
@@ -52,7 +52,7 @@ def export(
     from ..export.request import check_request
     from ..export.subject import with_tile
 
-    choices = dict(map(_split_option, option or ()))
+    choices = parse_options(option)
     options = check_request(
         output, target, precision, overwrite=overwrite, options=choices, calibrated=bool(calibration), max_drop=max_drop
     ).options
@@ -74,13 +74,6 @@ def export(
         results.print(_sensitivity_table(error.measured))
         raise
     _summarize(output, bundle.manifest)
-
-
-def _split_option(text: str) -> tuple[str, str]:
-    name, equals, choice = text.partition("=")
-    if not equals:
-        raise BurstportError(f"Write --option as NAME=VALUE, not {text}.")
-    return name.strip(), choice.strip()
 
 
 def _summarize(output: Path, manifest: "Manifest") -> None:

@@ -6,9 +6,9 @@ import typer
 
 from burstport.errors import BurstportError
 
-from . import bench, demo, devices, evaluate, export, report, run, train, verify
+from . import bench, demo, devices, evaluate, export, report, run, train, tune, verify
 
-COMMANDS = (demo, train, evaluate, export, verify, bench, devices, run, report)
+COMMANDS = (demo, train, evaluate, export, verify, bench, tune, devices, run, report)
 
 app = typer.Typer(
     help="Train, export, verify and time burst-photography networks for phones.",

@@ -4,6 +4,10 @@ from burstport.errors import require
 
 require("torch", "torch", "torchvision")
 
+from .cuda_packages import make_importable  # noqa: E402
 from .exporter import export  # noqa: E402
+from .tuning import tune  # noqa: E402
 
-__all__ = ["export"]
+make_importable()
+
+__all__ = ["export", "tune"]

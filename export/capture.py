@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from burstport.errors import BurstportError
 
-from .graph import add_constant, aten, copy_calls, tidy
+from .graph import add_constant, aten, copy_calls, describe_origin, tidy
 
 # Left whole, because a lowering or a converter does better with them than with PyTorch's decomposition.
 KEPT_WHOLE = (
@@ -29,6 +29,7 @@ KEPT_WHOLE = (
     aten.col2im.default,
     aten.unfold.default,
     aten.roll.default,
+    aten.select_scatter.default,
     aten.softplus.default,
     aten.hardswish.default,
     aten.prelu.default,
@@ -111,8 +112,7 @@ def _refuse_unless_static(node: Node) -> None:
         problem = "draws random numbers, so no export could match it. Take the noise as an input"
     else:
         return
-    origin = _origin(node)
-    raise BurstportError(f"Cannot export: {origin['module'] or 'the network'} ({origin['source']}) {problem}.")
+    raise BurstportError(f"Cannot export: {describe_origin(_origin(node))} {problem}.")
 
 
 def _explain(error: Exception, root: nn.Module) -> str:

@@ -26,6 +26,7 @@ from ..runtime.reference import save_reference
 from .bounds import mark_reach
 from .capture import capture
 from .cost import total_multiply_adds
+from .cuda_packages import substituted
 from .graph import calls, module_name, value
 from .lowerings import lower
 from .quantization.calibration import Calibration, Sample, gather_samples
@@ -33,6 +34,7 @@ from .quantization.choice import PLAIN_LAYERS
 from .quantization.decision import Decision
 from .quantization.layers import is_learned
 from .request import Request, check_request
+from .self_check import explained, run_once
 from .subject import SCENES, TRACED, describe, golden_cases, inference_mode
 from .targets.target import Job
 
@@ -61,7 +63,13 @@ def export(
     )
     if not isinstance(module, nn.Module):
         raise BurstportError(f"Only a torch.nn.Module can be exported, not {type(module).__name__}.")
-    with inference_mode(module), _quiet_converters(), _seldom_collecting(), whole_folder(out) as folder:
+    with (
+        inference_mode(module),
+        substituted(module),
+        _quiet_converters(),
+        _seldom_collecting(),
+        whole_folder(out) as folder,
+    ):
         subject = describe(module, example_inputs)
         samples, calibrated_on = gather_samples(module, subject, request, calibration)
         entries = {
@@ -103,12 +111,14 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
             decision.refuse_if_nothing_is_reduced()
         simulation = f"reference/{name}-{request.precision}.safetensors"
         save_reference(decision.simulation, folder / simulation)
-    used += lower(program, target.lowerings)
+    used += lower(program, target.lowerings_for(request.options))
     program = decision.write(program, target.arithmetic) if decision else program
 
     weights, examples = _stored_weights(program), [case.inputs for case in cases]
     job = Job(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)
-    converted = vars(target.convert(job))
+    with explained(program, target.name):
+        converted = vars(target.convert(job))
+        run_once(target.name, job, cases[min(1, len(cases) - 1)])
     return Entry(
         *(artifact, inputs, outputs, golden, reference, multiply_adds, dict(used)),
         **converted,

@@ -16,6 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 import burstport.ops  # noqa: F401 - registers the two operators below
+from burstport.errors import BurstportError
 
 aten = torch.ops.aten
 DEFORM_CONV = torch.ops.torchvision.deform_conv2d.default
@@ -56,6 +57,10 @@ def value(node: Any) -> Tensor:
 
 def module_name(node: Node) -> str:
     return node.meta.get("custom", {}).get("module", "")
+
+
+def describe_origin(custom: dict[str, str]) -> str:
+    return (custom.get("module") or "the network") + (f" ({custom['source']})" if custom.get("source") else "")
 
 
 def operator_name(node: Node) -> str:
@@ -125,6 +130,10 @@ def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -
         return None
     if target in _VIEWS:
         target, args = aten.reshape.default, (args[0], list(shape(node)))
+    if target is aten.full_like.default:
+        return add_constant(graph, torch.full(shape(node), args[1], dtype=dtype(node)))
+    if target is aten.as_strided.default:
+        return _without_strides(graph, node, args[0], custom)
     if target is aten._to_copy.default:
         kwargs = {"dtype": dtype(node)}
     if _changes_nothing(target, args, node):
@@ -137,6 +146,24 @@ def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -
     copy = graph.call_function(target, args, kwargs)
     copy.meta.update(val=node.meta["val"], custom=dict(custom))
     return copy
+
+
+def _without_strides(graph: Graph, node: Node, source: Node, custom: dict) -> Node:
+    """`as_strided` reads memory, whose order this graph does not keep. Look the same elements up by number."""
+    before, after = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    places = torch.arange(before.untyped_storage().nbytes() // before.element_size())
+    held, wanted = (places.as_strided(x.shape, x.stride(), x.storage_offset()).flatten() for x in (before, after))
+    numbers = torch.full_like(places, -1).index_put_((held,), torch.arange(len(held)))[wanted]
+    if (numbers < 0).any():
+        raise BurstportError(
+            f"Cannot export: {describe_origin(custom)} reads memory outside a view with as_strided. "
+            "Call it on the whole tensor, or use unfold."
+        )
+    node.meta["custom"] = custom
+    if not torch.equal(numbers, torch.arange(len(held))):
+        flat = add_call(graph, aten.reshape.default, (source, [len(held)]), node)
+        source = add_call(graph, aten.index_select.default, (flat, 0, add_constant(graph, numbers)), node)
+    return add_call(graph, aten.reshape.default, (source, list(after.shape)), node)
 
 
 def _changes_nothing(target: Any, args: Any, node: Node) -> bool:

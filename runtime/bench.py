@@ -1,6 +1,7 @@
 """How fast a bundle runs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,7 @@ def bench(
     """Time each entry point on a golden input, or on `inputs`: for about two seconds, or `sustained` seconds."""
     plan = Plan(True, iterations, sustained, profile, threads, cores, compute_units, cool_down, timeout)
     bundle, device = Bundle.open(folder), device or Host()
+    plan = replace(plan, threads=threads or bundle.tuned_threads(device.machine.chip))
     if changed := bundle.changed_files():
         raise BurstportError(f"{bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again.")
     latencies, warnings = {}, []

@@ -11,6 +11,7 @@ from burstport.bundle import Bundle, TensorSpec
 from burstport.errors import BurstportError
 
 from .engine import Method
+from .machine import this_machine
 from .runners import Runner, find_runner
 
 MOST_THREADS = 256
@@ -20,7 +21,8 @@ class LoadedBundle:
     """`loaded(*arrays)` runs "forward", and `loaded[name](*arrays)` any entry point. Both return a list of arrays."""
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self.bundle, self.threads = bundle, thread_count(threads)
+        tuned = bundle.manifest.tuning and bundle.tuned_threads(this_machine().chip)
+        self.bundle, self.threads = bundle, thread_count(tuned if threads is None else threads)
         self.description = bundle.manifest.description
         self._runner_type = find_runner(bundle.manifest.target)
         self._runners: dict[str, Runner] = {}
@@ -39,7 +41,7 @@ class LoadedBundle:
 
 
 def load(folder: str | Path | Bundle, threads: int | None = None) -> LoadedBundle:
-    """Open a bundle on `threads` threads: by default, one for each physical core."""
+    """Open a bundle on `threads` threads: by default those that `tune` chose here, or one for each physical core."""
     bundle = Bundle.open(folder)
     for entry in bundle.manifest.entry_points.values():
         if changed := bundle.changed_files(entry.artifact):

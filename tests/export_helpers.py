@@ -26,7 +26,9 @@ def as_module(function):
     return function if isinstance(function, torch.nn.Module) else Function(function)
 
 
-def lowered(function, inputs, lowerings=(matmul.conv3d, matmul.shared_matrix, *xnnpack.LOWERINGS)):
+def lowered(
+    function, inputs, lowerings=(matmul.conv3d, matmul.shared_matrix, *xnnpack.TARGETS["executorch"].lowerings_for({}))
+):
     """The lowered graph, and the names of the lowerings that it took."""
     program = capture(as_module(function).eval(), inputs)
     mark_reach(program)

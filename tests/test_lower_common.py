@@ -21,6 +21,14 @@ PICTURE = torch.randn(2, 4, 6, 12)
 KEEP = torch.ones(6, 6, dtype=torch.bool).triu()
 WEIGHT = torch.randn(5, 6)
 
+
+def assigned(x):
+    y = torch.zeros_like(x)
+    y[:, 1:3, :-1] = x[:, :2, 1:]
+    y[1, :, -1] += x[0, :, 0]
+    return y
+
+
 CASES = {
     "attention": lambda x: F.scaled_dot_product_attention(x, x.cos(), x[..., :5], x[0, :, :, :6], scale=0.3),
     "attention causal": lambda x: F.scaled_dot_product_attention(x, x.cos(), x, is_causal=True),
@@ -38,6 +46,14 @@ CASES = {
     "pixel-unshuffle": lambda x: F.pixel_unshuffle(x, 3),
     "nearest-enlargement": lambda x: F.interpolate(x, scale_factor=(2, 3)),
     "padded-average": lambda x: F.avg_pool2d(x, 3, 2, 1),
+    "separable-resize": lambda x: F.interpolate(x, (9, 5), mode="bicubic") + F.adaptive_avg_pool2d(x, (9, 5)),
+    "separable-resize nearest": lambda x: F.interpolate(x, scale_factor=1.7),
+    "assign-slice": assigned,
+    "fixed-mask": lambda x: x[..., :6].masked_fill(~KEEP, -torch.inf).softmax(-1),
+    "group-norm": lambda x: F.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]),
+    "instance-norm": lambda x: F.instance_norm(x, weight=x[0, :, 0, 0]),
+    "variance": lambda x: x.var((1, 3)) + x.var(1, unbiased=False)[..., 0],
+    "extreme": lambda x: x.amax((1, 2)) + x[:, :3].min(1)[0][:, 0],
     "select": lambda x: x[:, -1],
     "split": lambda x: x.split([1, 3], 1)[1],
     "strided-slice": lambda x: x[:, 1::2, -5:, 2:100:3],

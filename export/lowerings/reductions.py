@@ -77,6 +77,58 @@ def layer_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor 
     return [rows.reshape(x.shape), *moments]
 
 
+@lowering("group-norm", aten.native_group_norm.default)
+def group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: Any) -> list[Tensor]:
+    batch, channels, _, groups, eps = settings
+    rows = x.reshape(batch, groups, -1)
+    rows, *moments = torch.native_layer_norm(rows, rows.shape[2:], None, None, eps)
+    return [
+        _per_channel(rows.reshape(batch, channels, -1), weight, bias).reshape(x.shape),
+        *(m[..., 0] for m in moments),
+    ]
+
+
+@lowering("instance-norm", aten._native_batch_norm_legit.no_stats)
+def instance_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: Any) -> list[Tensor]:
+    rows = x.transpose(0, 1).reshape(1, x.shape[1], -1)
+    rows, *moments = torch.native_layer_norm(rows, rows.shape[2:], None, None, settings[-1])
+    normed = _per_channel(rows, weight, bias).reshape(x.transpose(0, 1).shape).transpose(0, 1)
+    return [normed, *(moment.flatten() for moment in moments)]
+
+
+def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight[:, None]
+    return x if bias is None else x + bias[:, None]
+
+
+@lowering("variance", aten.var.correction)
+def variance(x: Tensor, axes: list[int] | None, correction: float | None, keep: bool) -> Tensor:
+    axes = axes or list(range(x.dim()))
+    centred = x - x.mean(axes, keepdim=True)
+    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    total = weighted_sum(centred * centred, axes, 1 / freedom)
+    return total if keep else total.squeeze(axes)
+
+
+def _extreme(node: Node) -> dict[str, Any] | None:
+    with_indices = node.target in (aten.max.dim, aten.min.dim)
+    if not is_float(node.args[0]) or (with_indices and any(user.args[1] for user in node.users)):
+        return None
+    pick = torch.maximum if node.target in (aten.amax.default, aten.max.dim) else torch.minimum
+    return {"pick": pick, "with_indices": with_indices}
+
+
+@lowering("extreme", aten.amax.default, aten.amin.default, aten.max.dim, aten.min.dim, when=_extreme)
+def extreme(x: Tensor, axes: int | list[int], keep: bool, *, pick: Any, with_indices: bool) -> Any:
+    """Halves against each other, until one is left. The halves of an odd length overlap, which does no harm."""
+    axes = [axes] if isinstance(axes, int) else axes or list(range(x.dim()))
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            x = pick(x.narrow(axis, 0, (size + 1) // 2), x.narrow(axis, size // 2, (size + 1) // 2))
+    x = x if keep else x.squeeze(axes)
+    return [x] if with_indices else x
+
+
 @lowering("softmax", aten._softmax.default, when=lambda node: len(shape(node)) > 0)
 def softmax(x: Tensor, axis: int, _: bool) -> Tensor:
     """Along the rows of a matrix. XNNPACK would take a channels-last tensor's channels for its last axis."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ..graph import arguments, aten
+from ..graph import add_call, arguments, aten
 from .rewriting import Lowering, lowering
 from .sampling import sample_rows, sample_shifted
 
@@ -13,7 +13,13 @@ BILINEAR, NEAREST = 0, 1
 ZEROS, BORDER, REFLECTION = 0, 1, 2
 
 
-@lowering("warp-rows", aten.grid_sampler_2d.default, when=lambda node: arguments(node)["interpolation_mode"] <= NEAREST)
+def _takes_rows(node: Node) -> bool:
+    return arguments(node)["interpolation_mode"] <= NEAREST and "deform-conv-grid" not in node.meta.get(
+        "lowered_by", ()
+    )
+
+
+@lowering("warp-rows", aten.grid_sampler_2d.default, when=_takes_rows)
 def warp_rows(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
     batch, height, width, _ = grid.shape
     columns, rows = pixel_positions(x, grid, padding, align_corners)
@@ -22,6 +28,16 @@ def warp_rows(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: b
     origin = torch.zeros(1)
     strips = sample_rows(x, (origin, rows[:, None]), (origin, columns[:, None]), None)
     return torch.cat(list(strips)).reshape(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _bordered_already(node: Node) -> Node | None:
+    if "deform-conv-grid" not in node.meta.get("lowered_by", ()):
+        return None
+    return add_call(node.graph, aten.grid_sampler_2d.default, (*node.args[:3], ZEROS, node.args[4]), node)
+
+
+# The same values, as no position lies outside. It is the one padding mode that ExecuTorch has an ARM kernel for.
+zeros_padding = Lowering("zeros-padding", (aten.grid_sampler_2d.default,), _bordered_already)
 
 
 def warp_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:

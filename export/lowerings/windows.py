@@ -11,6 +11,8 @@ from torch.nn import functional as F
 from ..graph import aten, shape
 from .rewriting import lowering
 
+LONGEST_RESIZED = 1024  # a product's work for each pixel grows with the side
+
 
 def pad_axis(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return F.pad(x, [0, 0] * (x.dim() - 1 - axis) + [before, after])
@@ -103,6 +105,29 @@ def nearest_enlargement(x: Tensor, *_: Any, factors: list[int]) -> Tensor:
     pixels = torch.cat([x.permute(0, 2, 3, 1).reshape(-1, channels)] * factors[1], 1)
     rows = torch.cat([pixels.reshape(batch * height, -1)] * factors[0], 1)
     return rows.reshape(batch, height * factors[0], width * factors[1], channels).permute(0, 3, 1, 2)
+
+
+def _is_short(node: Node) -> dict[str, Any] | None:
+    short = len(shape(node)) == 4 and max(shape(node.args[0])[2:]) <= LONGEST_RESIZED
+    return {"resize": node.target} if short else None
+
+
+@lowering(
+    "separable-resize",
+    *(aten.upsample_bicubic2d.vec, aten.upsample_nearest2d.vec, aten._adaptive_avg_pool2d.default),
+    when=_is_short,
+)
+def separable_resize(x: Tensor, *settings: Any, resize: Any) -> Tensor:
+    """Two matrix products. Each matrix is what the operator itself makes of impulses along that axis."""
+    height, width = x.shape[2:]
+    impulses = [torch.eye(side, dtype=x.dtype)[None, :, None] for side in (height, width)]
+
+    def along(axis: int) -> list[Any]:
+        return [[1, part[axis]] if isinstance(part, list) else part for part in settings]
+
+    down, across = (resize(impulse, *along(axis))[0, :, 0] for axis, impulse in enumerate(impulses))
+    columns = (x.reshape(-1, width) @ across).reshape(-1, height, across.shape[1]).mT
+    return (columns.reshape(-1, height) @ down).reshape(*x.shape[:2], -1, down.shape[1]).mT
 
 
 def _averages_its_padding(node: Node) -> bool:

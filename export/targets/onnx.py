@@ -1,5 +1,6 @@
 """ONNX, for ONNX Runtime."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,13 +8,17 @@ import torch
 from burstport.errors import BurstportError
 
 from ..graph import DEFORM_CONV, to_exported_program
-from ..lowerings import indexing, layouts, matmul, scan, windows
+from ..lowerings import Lowering, deform, grids, indexing, layouts, matmul, scan, warp, windows
 from ..quantization.arithmetic import Arithmetic
 from .target import Converted, Job, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
 OPSET = 19
 
+FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
+    "deform": {"native": (), "rows": (deform.deform_conv_rows,), "grid": (grids.deform_conv_grid,)},
+    "warp": {"native": (), "rows": (warp.warp_rows,)},
+}
 LOWERINGS = (
     scan.scan_lanes,
     matmul.attention,
@@ -92,4 +97,8 @@ PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 # it, only where that result's range starts at 0.
 ARITHMETIC = Arithmetic(activations="uint8", concat_shares_range=False)
 
-TARGETS = {"onnx": Target("onnx", "onnx", PACKAGES, ".onnx", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC)}
+TARGETS = {
+    "onnx": Target(
+        "onnx", "onnx", PACKAGES, ".onnx", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC, forms=FORMS
+    )
+}

@@ -48,3 +48,12 @@ class Target:
     options: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a user may choose, the default first
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     check: Callable[[str, dict[str, str]], None] = lambda precision, options: None  # refuses what cannot work
+    # Options that choose between forms of one operator: each choice's lowerings go ahead of the rest.
+    forms: dict[str, dict[str, Sequence[Lowering]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.options.update({name: tuple(choices) for name, choices in self.forms.items()})
+
+    def lowerings_for(self, options: dict[str, str]) -> list[Lowering]:
+        chosen = (choices[options.get(name, next(iter(choices)))] for name, choices in self.forms.items())
+        return [rule for rules in (*chosen, self.lowerings) for rule in rules]

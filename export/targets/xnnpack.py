@@ -1,19 +1,44 @@
 """ExecuTorch on a CPU, through the XNNPACK delegate."""
 
+from collections.abc import Sequence
+
 from ..graph import aten, to_exported_program
-from ..lowerings import deform, elementwise, indexing, layouts, matmul, overlap, reductions, scan, warp, windows
+from ..lowerings import (
+    Lowering,
+    assignment,
+    deform,
+    elementwise,
+    grids,
+    indexing,
+    layouts,
+    matmul,
+    overlap,
+    reductions,
+    scan,
+    warp,
+    windows,
+)
 from ..quantization.arithmetic import Arithmetic
 from .executorch import finish_program
 from .target import Converted, Job, Target
 
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 ARITHMETIC = Arithmetic(dynamic=True, fp32_only=(aten.gelu.default,))
+FEW_COPIES, MANY_COPIES = 9, 81  # past a few, looking up four corners is less work
+FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
+    "deform": {
+        "auto": (deform.deform_conv_shifts(FEW_COPIES, force_planar=True), deform.deform_conv_rows),
+        "rows": (deform.deform_conv_rows,),
+        "shifts": (deform.deform_conv_shifts(MANY_COPIES, force_planar=True), deform.deform_conv_rows),
+        "grid": (grids.deform_conv_grid, warp.zeros_padding),
+    },
+    "warp": {
+        "auto": (warp.warp_shifts(FEW_COPIES, force_planar=True), warp.warp_rows),
+        "rows": (warp.warp_rows,),
+        "native": (),
+    },
+}
 LOWERINGS = (
-    # Past nine copies, looking up four corners is less work.
-    deform.deform_conv_shifts(most_copies=9, force_planar=True),
-    deform.deform_conv_rows,
-    warp.warp_shifts(most_copies=9, force_planar=True),
-    warp.warp_rows,
     scan.scan_lanes,
     matmul.attention,
     matmul.correlation,
@@ -27,7 +52,9 @@ LOWERINGS = (
     windows.pixel_shuffle,
     windows.pixel_unshuffle,
     windows.nearest_enlargement,
+    windows.separable_resize,
     windows.padded_average,
+    assignment.fixed_mask,
     indexing.select,
     indexing.split,
     indexing.strided_slice,
@@ -38,6 +65,10 @@ LOWERINGS = (
     reductions.sums,
     reductions.mean_of_all,
     reductions.layer_norm,
+    reductions.group_norm,
+    reductions.instance_norm,
+    reductions.variance,
+    reductions.extreme,
     reductions.softmax,
     elementwise.softplus,
     elementwise.power,
@@ -48,15 +79,30 @@ LOWERINGS = (
 
 
 def convert(job: Job) -> Converted:
+    from executorch.extension.pybindings.portable_lib import _get_operator_names
+
     from ..quantization.xnnpack import adapt
     from .xnnpack_delegate import delegate
 
     adapt(job.program)
-    return finish_program(delegate(to_exported_program(job.program)), job)
+    converted = finish_program(delegate(to_exported_program(job.program)), job)
+    kernels = {name.replace("::", ".").rsplit(".", 1)[0] for name in _get_operator_names()}
+    for stray in converted.outside_delegate:
+        if stray.operator.startswith("aten.") and ".".join(stray.operator.split(".")[:2]) not in kernels:
+            raise NotImplementedError(f"the runtime has no kernel for {stray.operator}")
+    return converted
 
 
 TARGETS = {
     "executorch": Target(
-        "executorch", "executorch", ("executorch",), ".pte", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC
+        "executorch",
+        "executorch",
+        ("executorch",),
+        ".pte",
+        PRECISIONS,
+        LOWERINGS,
+        convert,
+        arithmetic=ARITHMETIC,
+        forms=FORMS,
     )
 }

@@ -1,0 +1,38 @@
+"""Arguments that `export` and `tune` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from burstport.errors import BurstportError
+
+Model = Annotated[
+    str, typer.Argument(help="A model such as mca-ssm:paper, a checkpoint, FILE.pt2 or FILE.py:FUNCTION.")
+]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")]
+TargetName = Annotated[
+    str, typer.Option(help="executorch, onnx, coreml, tensorrt, or executorch-vulkan, -qnn or -coreml.")
+]
+Precision = Annotated[
+    str | None, typer.Option(help="fp32, fp16, int8 or int8-weights. Default: fp32, where the target has it.")
+]
+Weights = Annotated[Path | None, typer.Option(help="Weights in place of the shipped ones.")]
+Calibration = Annotated[
+    list[Path] | None,
+    typer.Option(help="Real inputs for int8: a capture, an .npz file or a folder of those files. Repeat for more."),
+]
+Options = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A choice that the target offers. Repeat for more.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier bundle.")]
+
+
+def parse_options(texts: list[str] | None) -> dict[str, str]:
+    options = {}
+    for text in texts or ():
+        name, equals, choice = text.partition("=")
+        if not equals:
+            raise BurstportError(f"Write --option as NAME=VALUE, not {text}.")
+        options[name.strip()] = choice.strip()
+    return options

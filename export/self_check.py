@@ -1,0 +1,63 @@
+"""Making sure that what cannot be exported is reported, and never becomes a wrong bundle."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from torch.fx import GraphModule
+
+from burstport.bundle import Case
+from burstport.errors import BurstportError
+
+from ..runtime.loader import thread_count
+from ..runtime.runners import find_runner
+from .graph import calls, describe_origin, operator_name
+from .targets.target import Job
+
+CHECKED_TARGETS = ("executorch", "onnx")  # their real runtimes are at hand wherever they can be exported
+GROSS_ERROR = 0.05  # relative; anything finer is for `verify` to judge
+
+
+@contextmanager
+def explained(program: GraphModule, target: str) -> Iterator[None]:
+    """Turn a converter's failure into the module and source line of the operator that it names."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError | MemoryError) or (isinstance(error, BurstportError) and not error.__cause__):
+            raise
+        cause = error
+        while isinstance(cause.__cause__, Exception):
+            cause = cause.__cause__
+        summary = (str(cause).strip() or type(cause).__name__).splitlines()[0][:300].rstrip(".")
+        words = set(re.findall(r"\w+", summary))
+        node = next((node for node in calls(program) if operator_name(node).split(".")[0] in words), None)
+        if node is None:
+            raise BurstportError(
+                f"Cannot export for {target}: {summary}. Export the network's parts one by one to find the cause, "
+                "or try another target."
+            ) from error
+        raise BurstportError(
+            f"Cannot export: {target} cannot take {operator_name(node)} in {describe_origin(node.meta['custom'])}: "
+            f"{summary}. Write that step with other operators, move it out of the network, or try another target."
+        ) from error
+
+
+def run_once(target: str, job: Job, case: Case) -> None:
+    """Refuse an artifact that does not load or run here, or that in fp32 is plainly not the network."""
+    if target not in CHECKED_TARGETS:
+        return
+    results = find_runner(target)(job.path, thread_count(None))(case.inputs)
+    for spec, actual, expected in zip(job.outputs, results, case.outputs, strict=True):
+        if job.precision != "fp32" or spec.kind == "index":
+            continue
+        if actual.shape != expected.shape or not _norm(actual - expected) <= GROSS_ERROR * _norm(expected) + 1e-6:
+            raise BurstportError(
+                f"Cannot export: {target} does not compute {spec.name} as PyTorch does, so no bundle was written. "
+                "Check that the network gives the same result twice and keeps no state, or try another target."
+            )
+
+
+def _norm(array: np.ndarray) -> float:
+    return float(np.linalg.norm(array.astype(float)))

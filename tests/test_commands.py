@@ -1,0 +1,115 @@
+"""The command line, from a user's file to a report."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from burstport.bundle import Bundle
+from burstport.cli.main import main
+from burstport.runtime import load
+
+NETWORK = """
+import torch, torchvision
+
+class Aligner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.offsets, self.deform = torch.nn.Conv2d(3, 2, 1), torchvision.ops.DeformConv2d(3, 3, 1)
+
+    def forward(self, x):
+        return self.deform(x, self.offsets(x)).sigmoid()
+
+Aligner.__name__ = "<script>Aligner"
+
+def build():
+    return Aligner(), (torch.rand(1, 3, 16, 16),)
+"""
+
+
+@pytest.fixture
+def burstport(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my net.py").write_text(NETWORK)
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["burstport", *words])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_help_imports_no_pytorch():
+    code = "import sys; from burstport.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "demo" in words and not {"torch", "numpy"} & set(words)
+
+
+def test_from_a_file_to_a_report(burstport):
+    assert burstport("export", "my net.py:build", "--target", "onnx", "-o", "b")[0] == 0
+    code, out, _ = burstport("verify", "b", "--json")
+    assert code == 0 and json.loads(out)["passed"]
+    Path("parity.json").write_text(out)
+    assert burstport("report", "b", "parity.json", "-o", "page.html")[0] == 0
+    page = Path("page.html").read_text()
+    assert page.count("data:image/png") == 4 and page.count("<section") == 1 and "Time by operator" in page
+    assert "&lt;script&gt;Aligner" in page and "<script" not in page and not re.search("https?:", page)
+    assert "--overwrite" in burstport("report", "b", "-o", "page.html")[2]
+
+    Path("b/forward.onnx").write_bytes(b"cut short")
+    assert burstport("verify", "b")[0] == 1
+    assert burstport("report", "b", "-o", "damaged.html")[0] == 0
+    assert "FAILED" in Path("damaged.html").read_text()
+
+
+def test_a_pt2_file(burstport):
+    layer, x = torch.nn.Linear(4, 2), torch.randn(3, 4)
+    torch.export.save(torch.export.export(layer, (x,)), "layer.pt2")
+    assert burstport("export", "layer.pt2", "-o", "b")[0] == 0
+    torch.testing.assert_close(torch.tensor(load("b")(x.numpy())[0]), layer(x))
+
+
+def test_tune_keeps_one_of_the_settings_that_it_tried(burstport):
+    code, out, _ = burstport("tune", "my net.py:build", "--target", "onnx", "--threads", "3", "-o", "b", "--json")
+    tuning = json.loads(out)
+    assert code == 0 and [trial["problem"] for trial in tuning["trials"]] == [None] * 4
+    assert [trial["options"]["deform"] for trial in tuning["trials"][:3]] == ["native", "rows", "grid"]
+    [kept] = [t for t in tuning["trials"] if (t["options"], t["threads"]) == (tuning["options"], tuning["threads"])]
+    assert 0.97 * kept["median_ms"] <= min(trial["median_ms"] for trial in tuning["trials"])
+    assert Bundle.open("b").manifest.options == kept["options"] and load("b").threads == kept["threads"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("export mfsr -o b", "The models are mfsr-gan"),
+        ("export mfsr-gan:huge -o b", "The presets are"),
+        ("export mfsr-gan --target tflite -o b", "The targets are"),
+        ("export mfsr-gan --tile 100 -o b", "multiple of 8"),
+        ("export mfsr-gan --weights none.pth -o b", "no weights file"),
+        ("export absent.py:build -o b", "no file absent.py"),
+        ("export mfsr-gan -o .", "is not a bundle"),
+        ("tune mfsr-gan --tile 7 -o b", "multiple of 8"),
+        ("verify .", "no manifest.json"),
+        ("report . -o page.txt", "must end in .html"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(burstport, words, cause):
+    code, out, error = burstport(*words.split())
+    assert (code, out) == (2, "") and cause in error
+    assert [path.name for path in Path().iterdir()] == ["my net.py"]
+
+
+@pytest.mark.slow
+def test_the_demo(burstport):
+    code, out, _ = burstport("demo")
+    gains = [float(gain) for gain in re.findall(r" ([+-]\d+\.\d) ", out)]
+    assert code == 0 and len(gains) == 9 and min(gains) > 0
+    assert len(list(Path("demo").glob("*.png"))) == 3 and Path("demo/report.html").is_file()

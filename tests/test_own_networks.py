@@ -1,0 +1,87 @@
+"""Users' networks, unchanged: what exports, and how the rest is reported."""
+
+import sys
+import types
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from export_helpers import Function, lowered
+from research_networks import NETWORKS, FourWays
+from torch import nn
+
+from burstport.errors import BurstportError
+from burstport.export import export
+from burstport.export.subject import run
+from burstport.export.targets import xnnpack
+from burstport.runtime import verify
+
+PICTURE = torch.rand(1, 3, 8, 8)
+LOOKUPS = {"aten.embedding", "dim_order_ops._to_dim_order_copy"}
+TARGETS = ["executorch", *(pytest.param(target, marks=pytest.mark.slow) for target in ("onnx", "coreml"))]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_research_code_exports_and_verifies(kind, target, tmp_path):
+    torch.manual_seed(0)
+    network = kind()
+    bundle = export(network, network.example_inputs(), tmp_path / "b", target)
+    assert verify(bundle).problems == []
+    if target == "executorch":
+        assert {stray.operator for stray in bundle.entry("forward").outside_delegate} <= LOOKUPS
+
+
+def test_an_installed_cuda_package_is_swapped_only_for_the_export(monkeypatch, tmp_path):
+    def stand_in_for_the_cuda_kernel(*args, **kwargs):
+        raise RuntimeError("Expected u.is_cuda() to be true, but got false.")
+
+    name = "mamba_ssm.ops.selective_scan_interface"
+    monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    network = FourWays()
+    network.selective_scan = sys.modules[name].selective_scan_fn = stand_in_for_the_cuda_kernel
+    assert "scan-lanes" in export(network, torch.rand(1, 3, 2, 2), tmp_path / "b").entry("forward").lowerings
+    assert network.selective_scan is stand_in_for_the_cuda_kernel
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x if x.mean() > 0 else -x, "tracing stopped"),
+        (lambda x: x[x > 0.5], "makes a size"),
+        (lambda x: x + torch.rand_like(x), "random numbers"),
+        (lambda x: torch.from_numpy(np.cos(x.numpy())), "tracing stopped"),
+        (lambda x: x[:, 1:].as_strided((4,), (1,), 0), "as_strided"),
+        (lambda x: torch.lgamma(x), "cannot take lgamma"),
+    ],
+)
+def test_what_cannot_be_exported_is_reported_with_its_module_and_line(function, cause, tmp_path):
+    module = nn.Sequential()
+    module.add_module("odd_layer", Function(function))
+    with pytest.raises(BurstportError, match=cause) as caught:
+        export(module, (PICTURE,), tmp_path / "b")
+    assert "odd_layer (" in str(caught.value) and ".py:" in str(caught.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_hidden_state_never_becomes_a_bundle(tmp_path):
+    calls = []
+    with pytest.raises(BurstportError, match="does not compute output_0 as PyTorch does"):
+        export(Function(lambda x: x * (calls.append(1) or len(calls))), (PICTURE,), tmp_path / "b")
+
+
+def test_as_strided_reads_memory_in_its_true_order():
+    def windows(x):
+        return (x * 2).permute(0, 2, 3, 1).as_strided((3, 5, 2), (64, 9, 1), 2) + F.relu(x.mT).as_strided((2,), (3,))
+
+    np.testing.assert_array_equal(run(lowered(windows, (PICTURE,))[0], (PICTURE,))[0], windows(PICTURE))
+
+
+@pytest.mark.parametrize("form", xnnpack.FORMS["deform"])
+def test_every_form_computes_the_same(form):
+    torch.manual_seed(0)
+    network = NETWORKS[0]()
+    inputs = network.example_inputs()
+    program, _ = lowered(network, inputs, xnnpack.FORMS["deform"][form])
+    np.testing.assert_allclose(run(program, inputs)[0], run(network, inputs)[0], atol=1e-5)

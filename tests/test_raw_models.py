@@ -1,0 +1,126 @@
+"""What every RAW network promises, and the weight files of all networks."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from burstport.burst.simulate import simulate_burst
+from burstport.errors import BurstportError
+from burstport.export.capture import capture
+from burstport.export.cost import total_multiply_adds
+from burstport.export.graph import DEFORM_CONV, SCAN, calls
+from burstport.export.subject import with_tile
+from burstport.models import MODELS, build_model, load_model, save_weights
+from burstport.models.blocks.bayer import Demosaic
+from burstport.models.blocks.state_space import MultiScan
+from burstport.models.catalogue import SHIPPED
+from burstport.scenes import Scene
+
+RAW = ["mfsr-gan", "mca-ssm"]
+
+
+def small(name):
+    network = load_model(name)
+    with_tile(network, 48)
+    return network
+
+
+@pytest.mark.parametrize(("name", "budget", "operators"), [(RAW[0], 60e3, 1), (RAW[1], 100e3, 2)])
+def test_mobile_keeps_its_operators_within_its_budget(name, budget, operators):
+    network = small(name)
+    program = capture(network, network.example_inputs())
+    assert total_multiply_adds(program) / (2 * 48) ** 2 <= budget
+    assert len({node.target for node in calls(program, DEFORM_CONV, SCAN)}) == operators
+
+
+def test_the_published_size_of_mca_ssm():
+    count = sum(parameter.numel() for parameter in build_model("mca-ssm:paper").parameters())
+    assert count == pytest.approx(12.60e6, rel=0.05)
+
+
+@pytest.mark.parametrize("name", [f"{model}:{preset}" for model in RAW for preset in ("paper", "tiny")])
+@torch.no_grad()
+def test_a_batch_gives_what_its_bursts_give_alone(name):
+    network = load_model(name)
+    for parameter in network.parameters():
+        parameter += 0.01 * torch.randn_like(parameter) * (not parameter.any())
+    side = max(network.description.multiple, 8)
+    bursts = [[x[..., :side, :side] if x.dim() == 5 else x for x in network.example_inputs(Scene(s))] for s in (1, 2)]
+    together = network(*map(torch.cat, zip(*bursts, strict=True)))
+    assert together.shape == (2, 3, *[2 * side * network.description.scale] * 2)
+    torch.testing.assert_close(together[1:], network(*bursts[1]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", RAW)
+@torch.no_grad()
+def test_padding_a_short_burst_changes_nothing(name):
+    network = small(name)
+    frames, motion, statistics = network.example_inputs()
+    motion[:, 3:] = 0
+    torch.testing.assert_close(network(frames, motion, statistics), network(frames[:, :3], motion[:, :3], statistics))
+
+
+@pytest.mark.parametrize("name", RAW)
+@torch.no_grad()
+def test_shipped_weights_trust_still_frames_and_reject_another_scene(name):
+    network, seen = small(name), []
+    network.pyramid.register_forward_hook(lambda _, __, output: seen.append(output[:, 2].median(2)[0].median(1)[0]))
+    frames, motion, statistics = network.example_inputs(Scene(1))
+    frames[:, 1] = network.example_inputs(Scene(2))[0][:, 0]
+    network(frames, motion, statistics)
+    assert seen[0][1] < 0.05 < 0.5 < seen[0][2:].min()
+
+
+@pytest.mark.parametrize("scale", [1, 2, 4])
+@pytest.mark.parametrize("colour_difference", [False, True])
+def test_demosaic_keeps_pixel_centres(scale, colour_difference):
+    ramp = np.add.outer(np.linspace(0.3, 0.5, 32 * scale), np.linspace(0, 0.1, 32 * scale))
+    burst = simulate_burst(np.dstack([ramp] * 3), frames=1, scale=scale, shot=0, read=0)
+    rgb = torch.pixel_shuffle(Demosaic(scale, colour_difference)(torch.tensor(burst.frames)), 2 * scale)[0].numpy()
+    inside = np.s_[:, 4 * scale : -4 * scale, 4 * scale : -4 * scale]
+    assert abs(rgb - burst.truth)[inside].max() < 0.1 * np.diff(burst.truth[1, :, 0]).mean() * scale
+
+
+@pytest.mark.parametrize("forgetting", [None, 1.0])
+def test_the_scan_looks_in_four_directions(forgetting):
+    x = torch.randn(1, 4, 5, 7, requires_grad=True)
+    MultiScan(4, 2, 1, forgetting)(x)[0, :, 2, 3].sum().backward()
+    reached = x.grad[0].abs().sum(0) > 0
+    assert reached[2].all() and reached[:, 3].all()
+    assert reached.sum() == (35 if forgetting is None else 11)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_shipped_weights_are_small_and_have_a_card(name):
+    assert load_model(name.upper()).trained
+    assert (SHIPPED / f"{name}.safetensors").stat().st_size <= 3e6
+    assert "burstport train" in (SHIPPED / f"{name}.md").read_text()
+
+
+def test_a_checkpoint_names_its_own_model(tmp_path):
+    network, path = build_model("mca-ssm:tiny", seed=3), tmp_path / "Mon modèle.SafeTensors"
+    save_weights(network, path)
+    assert torch.equal(load_model(path).fuse.weight, network.fuse.weight)
+    with pytest.raises(BurstportError, match="holds weights for mca-ssm:tiny, not mfsr-gan:tiny"):
+        load_model("mfsr-gan:tiny", path)
+
+
+def test_bad_weights_are_refused_by_cause(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    state = build_model("mfsr-gan:tiny").state_dict()
+    (tmp_path / "code.pth").write_bytes(pickle.dumps(Payload(), protocol=2))
+    (tmp_path / "cut.safetensors").write_bytes((SHIPPED / "mfsr-gan.safetensors").read_bytes()[:5000])
+    save_file(state | {"fuse.bias": state["fuse.bias"] * torch.nan}, tmp_path / "nan.safetensors")
+    save_file(state | {"fuse.bias": torch.zeros(1)}, tmp_path / "shape.safetensors")
+    save_file(state, tmp_path / "new.safetensors", {"burstport": '{"format_version": 99}'})
+    causes = {"code": "more than tensors", "cut": "damaged", "nan": "NaN", "shape": "fuse.bias", "new": "newer"}
+    for path in list(tmp_path.iterdir()):
+        with pytest.raises(BurstportError, match=causes[path.stem]):
+            load_model("mfsr-gan:tiny", path)
+    assert not (tmp_path / "ran").exists()
