@@ -106,13 +106,14 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
     if request.precision != "fp32":
         # These set no range: they only show a layer that overflows, or whose weights cannot bear rounding.
         samples = samples or [Sample(tuple(map(torch.from_numpy, case.inputs))) for case in cases]
-        decision = Decision(program, request.precision, samples, list(entry.outputs.values()), request.max_drop)
+        kinds = list(entry.outputs.values())
+        decision = Decision(program, request.precision, target.arithmetic, samples, kinds, request.max_drop)
         if name == "forward":
             decision.refuse_if_nothing_is_reduced()
         simulation = f"reference/{name}-{request.precision}.safetensors"
         save_reference(decision.simulation, folder / simulation)
     used += lower(program, target.lowerings_for(request.options))
-    program = decision.write(program, target.arithmetic) if decision else program
+    program = decision.write(program) if decision else program
 
     weights, examples = _stored_weights(program), [case.inputs for case in cases]
     job = Job(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)

@@ -71,13 +71,13 @@ def gather_samples(
     # Also beside a user's captures, so that a scene unlike theirs is not clipped.
     if needed and description is not None:
         for name, entry in subject.entry_points.items():
-            generated = _generated_samples(description, entry, with_truth=request.max_drop is not None)
+            generated = generated_samples(description, entry, with_truth=request.max_drop is not None)
             samples[name] += generated
         sources.append(f"{len(generated)} generated scenes")
     return samples, " and ".join(sources) or None
 
 
-def _generated_samples(description: Description, entry: EntryPoint, *, with_truth: bool) -> list[Sample]:
+def generated_samples(description: Description, entry: EntryPoint, *, with_truth: bool) -> list[Sample]:
     """Seeded scenes, captured in the ways that stretch a network's ranges."""
     if description.capture == "raw-burst":
         return [_burst(description, seed, how, with_truth) for seed, how in enumerate(BURSTS, FIRST_SEED)]

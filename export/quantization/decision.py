@@ -1,6 +1,7 @@
 """Deciding each node's precision once, on the captured graph, and writing it down after a target's lowerings."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from torch.fx import GraphModule, Node
 
@@ -24,7 +25,6 @@ from .watching import copy_of
 
 # With no budget given, a network that int8 harms this much still has its worst layers kept in float.
 SAFETY_DROP = 1.0
-_PORTABLE = Arithmetic()
 
 
 class BudgetError(BurstportError):
@@ -42,20 +42,21 @@ class Decision:
         self,
         program: GraphModule,
         precision: str,
+        arithmetic: Arithmetic,
         samples: Sequence[Sample],
         kinds: Sequence[OutputKind],
         max_drop: float | None = None,
     ) -> None:
-        self.precision, self._program = precision, program
+        self.precision, self._program, self._arithmetic = precision, program, arithmetic
         self._seen = Histograms([sample.inputs for sample in samples])
         tag_exact(program)
         self._alone: dict[Node, float] = {}
         self._kept: list[Node] = []
+        self.simulation: GraphModule  # rounds as a target will, and has the captured graph's node names
         drop = self._decide_int8(samples, kinds, max_drop) if precision in INTEGER else self._decide_fp16()
         assumed = drop is not None and any(sample.truth is None for sample in samples)
         layers = list(map(self._describe, learned_layers(program)))
         self.summary = Quantization(layers, drop, max_drop, ASSUMED_PSNR if assumed else None)
-        self.simulation = self.write(copy_of(program), _PORTABLE)
 
     def refuse_if_nothing_is_reduced(self) -> None:
         if self._kept and len(self._kept) == len(self._alone):
@@ -67,8 +68,14 @@ class Decision:
                 self.summary,
             )
 
-    def write(self, program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
+    def write(self, program: GraphModule) -> GraphModule:
         """`program`, which may have been lowered since, as its tags say. It is used up."""
+        return self._write(program, self._arithmetic)
+
+    def _simulate(self) -> GraphModule:
+        return self._write(copy_of(self._program), replace(self._arithmetic, casts=True, rounds_weights=True))
+
+    def _write(self, program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
         if self.precision not in INTEGER:
             return write_fp16(program, arithmetic) if arithmetic.casts else program
         from .quantizer import write_int8  # torchao takes seconds to import
@@ -81,27 +88,26 @@ class Decision:
         for node in calls(self._program):
             if not why_exact(node):
                 tag(node, **({"exact": unsafe[node]} if node in unsafe else {"precision": "fp16"}))
+        self.simulation = self._simulate()
 
     def _decide_int8(self, samples: Sequence[Sample], kinds: Sequence[OutputKind], max_drop: float | None) -> float:
         chosen, meter = choose_int8(self._program, self.precision), DropMeter(self._program, samples, kinds)
         balance_channels(self._program, {x for x in chosen if chosen[x] == "int8"}, self._seen.samples)
         chosen = choose_int8(self._program, self.precision)
-        whole = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, _PORTABLE)
-        self._seen.gather(self._program, {*whole.reads, *(x for group in whole.shared for x in group)})
+        region = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, self._arithmetic)
+        self._seen.gather(self._program, {*region.reads, *(x for group in region.shared for x in group)})
 
-        def reduce(layers: Collection[Node]) -> None:
+        def reduce(layers: Collection[Node]) -> GraphModule:
             for layer, precision in chosen.items():
                 tag(layer, precision=precision if layer in layers else "fp32")
+            return self._simulate()
 
-        def drop_with(layers: Collection[Node]) -> float:
-            reduce(layers)
-            return meter(self.write(copy_of(self._program), _PORTABLE))
-
-        if max_drop is None and (drop := drop_with(chosen)) <= SAFETY_DROP:
+        if max_drop is None and (drop := meter(whole := reduce(chosen))) <= SAFETY_DROP:
+            self.simulation = whole
             return drop
-        found = search(list(chosen), drop_with, SAFETY_DROP if max_drop is None else max_drop)
+        found = search(list(chosen), lambda x: meter(reduce(x)), SAFETY_DROP if max_drop is None else max_drop)
         self._alone, self._kept = found.alone, found.kept
-        reduce(chosen.keys() - found.kept)
+        self.simulation = reduce(chosen.keys() - found.kept)
         return found.drop
 
     def _describe(self, layer: Node) -> Layer:

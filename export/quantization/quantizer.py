@@ -1,10 +1,11 @@
 """Writing the int8 tags into a graph, through torchao's PT2E flow."""
 
+import operator
+
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_map
 from torchao.quantization.pt2e import PlaceholderObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import (
@@ -44,9 +45,9 @@ class PictureQuantizer(Quantizer):
         for node in region.writes:
             _annotation(node).output_qspec = self._activation(grids[node])
         for layer in region.layers:
-            _annotate_weights(layer, integer_weight_scales(layer, region, grids))
+            _annotate_weights(layer, integer_weight_scales(layer, region, grids, self.arithmetic.largest_weight))
         for layer in filter(self._has_only_int8_weights, layers):
-            _annotate_weights(layer, weight_scales(layer))
+            _annotate_weights(layer, weight_scales(layer, 127))
             if self.arithmetic.dynamic:
                 _annotation(layer).input_qspec_map[source_of(layer)] = _ON_THE_FLY
         return model
@@ -100,6 +101,5 @@ def _describe_inserted(node: Node) -> None:
         reader = next(iter(reader.users))
     inherits = node.target == _DEQUANTIZE or getattr(source.meta.get(Q_ANNOTATION_KEY), "output_qspec", None)
     node.meta["custom"] = dict((source if inherits else reader).meta.get("custom", {}))
-    with FakeTensorMode():
-        given = map_arg(node.args, lambda x: tree_map(lambda v: torch.empty(v.shape, dtype=v.dtype), x.meta["val"]))
-        node.meta["val"] = node.target(*given, **node.kwargs)  # type: ignore[operator]
+    given = map_arg(node.args, lambda x: x.meta["val"] if node.target is operator.getitem else blank(x))
+    node.meta["val"] = node.target(*given, **node.kwargs)  # type: ignore[operator]

@@ -89,7 +89,8 @@ def choose_grids(program: GraphModule, region: Region, seen: Histograms, arithme
     for node, operands in [*region.reads.items(), *reversed(region.reads.items())] if region.writes else ():
         result, given = group_of[region.result_of(node)], [group_of[x] for x in operands]
         if node in region.layers:
-            scales[result] = max(scales[result], scales[given[0]] * weight_scales(node).max().item() / 128)
+            coarsest = weight_scales(node, arithmetic.largest_weight).max().item()
+            scales[result] = max(scales[result], scales[given[0]] * coarsest / 128)
         elif node.target is MUL:
             scales[result] = max(scales[result], scales[given[0]] * scales[given[1]] / 128)
         for at in given if node.target is ADD else ():
@@ -106,15 +107,15 @@ def channel_axis(layer: Node) -> int:
     return int(is_transposed(layer))
 
 
-def weight_scales(layer: Node) -> Tensor:
-    """One for each output channel."""
+def weight_scales(layer: Node, levels: int) -> Tensor:
+    """One for each output channel, which puts its largest weight at ±`levels`."""
     largest = value(weight_of(layer)).movedim(channel_axis(layer), 0).flatten(1).abs().amax(1)
-    return (largest / 127).clamp(min=SMALLEST_SCALE)
+    return (largest / levels).clamp(min=SMALLEST_SCALE)
 
 
-def integer_weight_scales(layer: Node, region: Region, grids: dict[Node, Grid]) -> Tensor:
+def integer_weight_scales(layer: Node, region: Region, grids: dict[Node, Grid], levels: int) -> Tensor:
     """Raised where a channel's weights are so small that its int32 bias or its rescaling would overflow."""
-    scales, step = weight_scales(layer), grids[source_of(layer)].scale
+    scales, step = weight_scales(layer, levels), grids[source_of(layer)].scale
     if bias_of(layer) is not None:
         scales = torch.maximum(scales, value(bias_of(layer)).abs() / (step * 2**30))
     return scales.clamp(min=grids[region.result_of(layer)].scale / (step * 2**30)) if region.writes else scales

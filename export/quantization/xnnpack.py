@@ -3,18 +3,21 @@
 from typing import Any
 
 import torch
+from executorch.backends.xnnpack._passes.channels_last_tagged_reshape_pass import ChannelsLastTaggedReshapePass
 from executorch.backends.xnnpack.operators.node_visitor import NodeVisitor, register_node_visitor
 from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.config.generic_node_configs import GenericNodePartitionerConfig
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
 from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNConvert, XNode
+from executorch.exir.dialects._ops import ops
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ..graph import add_call, add_constant, aten, calls, dtype, is_float, shape, tidy
+from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
 from .layers import size, source_of
 
 _FLOATS = {torch.float16, torch.float32}
+_QUANTIZED = torch.ops.quantized_decomposed
 
 
 # XNNPACK converts between fp16 and fp32, but the converter leaves every cast to a slow kernel outside the delegate.
@@ -23,7 +26,15 @@ def cast(x: Tensor, to: torch.dtype) -> Tensor:
     return x.to(to, copy=True)
 
 
+# Asks the converter to transpose here, if it has not yet. It leaves nothing in the file.
+@torch.library.custom_op("burstport::channels_last", mutates_args=())
+def channels_last(x: Tensor) -> Tensor:
+    return x.clone()
+
+
 cast.register_fake(lambda x, to: torch.empty_like(x, dtype=to))
+channels_last.register_fake(torch.empty_like)
+ChannelsLastTaggedReshapePass.memory_sensitive_ops_nhwc.add(ops.edge.burstport.channels_last.default)
 
 
 class CastConfig(GenericNodePartitionerConfig):
@@ -31,6 +42,10 @@ class CastConfig(GenericNodePartitionerConfig):
 
     def supported_precision_types(self) -> list[ConfigPrecisionType]:
         return [ConfigPrecisionType.FP32]
+
+
+class ChannelsLastConfig(CastConfig):
+    target_name = "channels_last.default"
 
 
 @register_node_visitor
@@ -43,7 +58,16 @@ class CastVisitor(NodeVisitor):
         xnn_graph.xnodes.append(XNode(xnode_union=convert, debug_handle=debug_handle))
 
 
-CONFIGS = [*ALL_PARTITIONER_CONFIGS, CastConfig]
+@register_node_visitor
+class ChannelsLastVisitor(NodeVisitor):
+    target = "burstport.channels_last.default"
+
+    def define_node(self, node: Node, xnn_graph: Any, vals_to_ids: dict[Node, int], debug_handle: int) -> None:
+        self.define_tensor(source_of(node), xnn_graph, vals_to_ids)
+        vals_to_ids[node] = vals_to_ids[source_of(node)]
+
+
+CONFIGS = [*ALL_PARTITIONER_CONFIGS, CastConfig, ChannelsLastConfig]
 
 
 def adapt(program: GraphModule) -> None:
@@ -51,21 +75,25 @@ def adapt(program: GraphModule) -> None:
     for node in calls(program, aten._to_copy.default):
         if is_float(source_of(node)) and {dtype(source_of(node)), dtype(node)} == _FLOATS and size(node):
             node.target, node.args, node.kwargs = torch.ops.burstport.cast.default, (source_of(node), dtype(node)), {}
-    for node in program.graph.nodes:
-        if str(node.target) == "quantized_decomposed.choose_qparams.tensor" and len(shape(source_of(node))) == 4:
-            _make_channels_last(node)
+    for layer in calls(program, aten.convolution.default):
+        source = source_of(layer)
+        if source.target == _QUANTIZED.dequantize_per_tensor.tensor:
+            # Left to itself, the converter transposes the first tensor that a dynamic convolution's input came from.
+            _transpose_before([source_of(source.args[1]), source_of(source)])
+        elif source.target == _QUANTIZED.dequantize_per_tensor.default and len(shape(layer)) == 4:
+            reader = source_of(source)
+            scaled = source_of(reader)
+            if scaled.target is aten.mul.Tensor and is_constant(scaled.args[1]) and len(scaled.users) == 1:
+                reader = scaled
+            if source_of(reader).target in (aten.permute.default, aten.reshape.default):
+                _transpose_before([reader])  # where it merges with the network's own move
     tidy(program)
 
 
-def _make_channels_last(choice: Node) -> None:
-    """To transpose a dynamic convolution's input, the converter transposes the first tensor that it came from.
-
-    A PReLU of slope 1 changes no value, and makes the converter transpose in the right place.
-    """
-    source, quantize = source_of(choice), next(iter(next(iter(choice.users)).users))
-    with choice.graph.inserting_before(choice):
-        same = add_call(
-            choice.graph, aten.prelu.default, (source, add_constant(choice.graph, torch.ones(shape(source)[1]))), choice
-        )
-    for reader in (choice, quantize):
-        reader.replace_input_with(source, same)
+def _transpose_before(readers: list[Node]) -> None:
+    first, source = min(readers), source_of(readers[0])
+    if source.target is not torch.ops.burstport.channels_last.default:
+        with first.graph.inserting_before(first):
+            moved = add_call(first.graph, torch.ops.burstport.channels_last.default, (source,), first)
+        for reader in readers:
+            reader.replace_input_with(source, moved)

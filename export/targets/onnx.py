@@ -10,6 +10,7 @@ from burstport.errors import BurstportError
 from ..graph import DEFORM_CONV, to_exported_program
 from ..lowerings import Lowering, deform, grids, indexing, layouts, matmul, scan, warp, windows
 from ..quantization.arithmetic import Arithmetic
+from ..quantization.onnx_runtime import shield_float_layers
 from .target import Converted, Job, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
@@ -29,6 +30,11 @@ LOWERINGS = (
     indexing.single_part,
     layouts.fuse_layouts(largest_rank=6),
 )
+
+
+def convert_for_runtime(job: Job) -> Converted:
+    shield_float_layers(job.program)
+    return convert(job)
 
 
 def convert(job: Job) -> Converted:
@@ -94,11 +100,19 @@ TRANSLATIONS: dict[Any, Any] = {DEFORM_CONV: _deform_conv}
 PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 # On x86, ONNX Runtime's integer kernels take unsigned activations. It drops a ReLU, and so fuses the layer before
-# it, only where that result's range starts at 0.
-ARITHMETIC = Arithmetic(activations="uint8", concat_shares_range=False)
+# it, only where that result's range starts at 0. Without VNNI, two products of weights above 64 can saturate.
+ARITHMETIC = Arithmetic(activations="uint8", largest_weight=64, concat_shares_range=False)
 
 TARGETS = {
     "onnx": Target(
-        "onnx", "onnx", PACKAGES, ".onnx", PRECISIONS, LOWERINGS, convert, arithmetic=ARITHMETIC, forms=FORMS
+        "onnx",
+        "onnx",
+        PACKAGES,
+        ".onnx",
+        PRECISIONS,
+        LOWERINGS,
+        convert_for_runtime,
+        arithmetic=ARITHMETIC,
+        forms=FORMS,
     )
 }

@@ -43,8 +43,6 @@ class OnnxRunner:
     def _open(self, profile_prefix: str | None = None) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self.threads, 3
-        # On an x86 processor without VNNI, the faster int8 kernels saturate.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         if profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         try:
