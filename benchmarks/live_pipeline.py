@@ -57,11 +57,6 @@ def cost(path: Path, model: str) -> str:
     )
 
 
-def plain_frame(live: LivePhoto, at: float) -> np.ndarray:
-    index = live.video.nearest(at)
-    return live.in_cover_colours(live.frames([index])[index])
-
-
 def cover_on(frame: np.ndarray, live: LivePhoto, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
     """The cover registered to a frame at full size, and a mask of where the scene stood still."""
     cover = live.cover.pixels
@@ -86,7 +81,7 @@ def finest(picture: np.ndarray) -> np.ndarray:
 def quality(live: LivePhoto, engine: Engine, watermark: list[int] | None) -> None:
     cover_time = float(live.video.times[choose_frames(live, 0).anchor])
     at, size = max(0.0, cover_time - OFFSET), size_of(live.cover.pixels)
-    frame, result = plain_frame(live, at), enhance_live_photo(engine, live, at).pixels
+    frame, result = live.frame(live.video.nearest(at)), enhance_live_photo(engine, live, at).pixels
     plain, (cover, still) = resize(frame, size, cv2.INTER_CUBIC), cover_on(frame, live, engine)
 
     small = [to_unit(resize(picture, fit_within(size, 480))) for picture in (plain, result, cover)]
@@ -105,7 +100,10 @@ def quality(live: LivePhoto, engine: Engine, watermark: list[int] | None) -> Non
         )
 
     # Only the cover's own frame has a known answer. So enhance that one, from a cover whose middle has moved.
-    frame, middle = plain_frame(live, cover_time), np.s_[size[0] // 3 : -size[0] // 3, size[1] // 3 : -size[1] // 3]
+    frame, middle = (
+        live.frame(live.video.nearest(cover_time)),
+        np.s_[size[0] // 3 : -size[0] // 3, size[1] // 3 : -size[1] // 3],
+    )
     truth = cover_on(frame, live, engine)[0][middle]
     changed = live.cover.pixels.copy()
     changed[middle] = changed[middle][::-1, ::-1]

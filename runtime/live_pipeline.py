@@ -13,7 +13,7 @@ from burstport.errors import BurstportError
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
 from burstport.live.moment import Moment, prepare, prepare_clip
-from burstport.live.sampling import Size, resize, size_of, to_bytes, to_unit
+from burstport.live.sampling import Size, luma, resize, size_of, to_bytes, to_unit
 from burstport.media.photo import Photo
 
 from .engine import Engine
@@ -84,12 +84,15 @@ def _live_job(engine: Engine, live: "LivePhoto", choice: Choice) -> Job:
         places = choice.target + np.arange(description.frames) - description.frames // 2
         usable = [choice.target, *choice.neighbours]
         order = places.clip(min(usable), max(usable)).tolist()
-        frames = live.frames(order)
+        frames = dict(live.frames(order))
         return _published_job(engine, [live.in_cover_colours(frames[index]) for index in order], live.cover.pixels)
 
-    frames = live.frames([choice.target, *choice.neighbours]) | live.frames([choice.anchor])
-    target, *neighbours = (live.in_cover_colours(frames[index]) for index in (choice.target, *choice.neighbours))
-    anchor = None if choice.anchor == choice.target else live.in_cover_colours(frames[choice.anchor])
+    frames = {}
+    for index, frame in live.frames([choice.target, *choice.neighbours]):
+        frame = live.in_cover_colours(frame)
+        frames[index] = frame if index == choice.target else luma(frame)
+    target, *neighbours = (frames[index] for index in (choice.target, *choice.neighbours))
+    anchor = None if choice.anchor == choice.target else live.frame(choice.anchor)
     moment = prepare(engine["survey"], target, neighbours, live.cover.pixels, anchor)
     if moment.likeness < LEAST_LIKENESS:
         raise wrong_video(live, "they show different scenes")

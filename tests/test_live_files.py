@@ -27,7 +27,7 @@ def test_frames_come_out_upright_and_in_their_true_colours(tmp_path, turns, full
     frame[:48, :64], frame[:48, 64:], frame[48:, :64] = (220, 30, 30), (30, 200, 40), (250, 250, 250)
     video = movie([frame] * len(TIMES), turns=turns, full_range=full_range, matrix=matrix)
     live = read_live_photo(motion_photo(tmp_path / "a.jpg", video, turned=bool(turns)))
-    assert np.abs(live.frames([5])[5].astype(int) - frame)[24::48, 32::64].max() <= 3
+    assert np.abs(live.frame(5).astype(int) - frame)[24::48, 32::64].max() <= 3
     assert psnr(live.cover.pixels, view(COVER_FRAME), 255) > 38
 
 
@@ -82,7 +82,7 @@ def test_srgb_red_lies_inside_display_p3():
 def test_a_wide_video_is_cut_to_the_covers_shape(tmp_path):
     wide = [np.pad(frame, ((0, 0), (20, 20), (0, 0))) for frame in small_frames()]
     live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(wide)))
-    assert psnr(live.frames([0])[0], small_frames()[0], 255) > 28
+    assert psnr(live.frame(0), small_frames()[0], 255) > 28
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_corrupted_bytes_give_frames_or_a_message(folder, seed):
     try:
         live = read_live_photo(folder / "c.jpg")
         target = choose_frames(live, None).target
-        assert live.frames([target])[target].shape[2] == 3
+        assert live.frame(target).shape[2] == 3
     except BurstportError as error:
         assert "c.jpg" in str(error)
 
@@ -163,7 +163,7 @@ def test_real_damaged_files(shared, name, message):
 def test_real_files(shared, name, cover, frame, count, time):
     live = read_live_photo(shared / "data" / "live" / name)
     last = len(live.video.times) - 1
-    assert (live.cover.pixels.shape[:2], live.frames([last])[last].shape[:2]) == (cover, frame)
+    assert (live.cover.pixels.shape[:2], live.frame(last).shape[:2]) == (cover, frame)
     assert (last + 1, live.cover_time) == (count, pytest.approx(time, abs=1e-3))
 
 

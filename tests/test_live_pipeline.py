@@ -128,7 +128,7 @@ def test_training_and_the_two_entry_points_compute_the_same():
 def test_a_motion_photo_gives_the_moment_asked_for(engine, tmp_path, index):
     live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(turns=3), turned=True))
     photo = enhance_live_photo(engine, live, TIMES[index] / 1000)
-    plain = resize(live.frames([index])[index], view(0).shape[:2], cv2.INTER_CUBIC)
+    plain = resize(live.frame(index), view(0).shape[:2], cv2.INTER_CUBIC)
     assert psnr(photo.pixels, view(index), 255) > psnr(plain, view(index), 255) + 2
     assert b"Test phone" in photo.exif and photo.sources == (tmp_path / "a.jpg",)
 

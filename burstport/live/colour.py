@@ -93,7 +93,10 @@ def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> 
     """1 where the registered cover may lend detail, 0 where it plainly shows something else."""
     difference = cover - frame
     # The unblurred term catches hairlines, such as a watermark's outline.
-    mismatch = np.maximum.reduce([*cv2.split(np.abs(blur(difference, 1.0))), 0.6 * np.abs(luma(difference))])
+    mismatch = 0.6 * np.abs(luma(difference))
+    for channel in range(3):
+        np.maximum(mismatch, np.abs(blur(difference[..., channel], 1.0)), out=mismatch)
+    del difference
     plane, window = blur(luma(frame), 1.0), np.ones((5, 5), np.uint8)
     allowed = TOLERANCE + CONTRAST_SHARE / 2 * cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window)
     trust = np.clip(3 - 3 * mismatch / allowed, 0, 1) * inside

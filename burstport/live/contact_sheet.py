@@ -21,7 +21,7 @@ def contact_sheet(live: "LivePhoto") -> Photo:
     """Every frame, or an even selection of a long clip, with the sharpest and the cover's marked."""
     times, choice = live.video.times, choose_frames(live, None)
     even = np.linspace(0, len(times) - 1, min(len(times), MOST_CELLS - 2)).round().astype(int)
-    frames = live.frames({*even.tolist(), choice.target, choice.anchor}, CELL_SIDE)
+    frames = dict(live.frames({*even.tolist(), choice.target, choice.anchor}, CELL_SIDE))
     height, width = frames[0].shape[:2]
     down, across = height + _CAPTION + _GAP, max(width, 220) + _GAP
     columns = min(len(frames), math.ceil(math.sqrt(1.5 * len(frames) * down / across)))

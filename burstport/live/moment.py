@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from burstport.live.colour import calibrate, likeness, local_correction, trust_in_cover
-from burstport.live.registration import MATCH_GRID, cover_flow, neighbour_flow
-from burstport.live.sampling import Size, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
+from burstport.live.registration import COARSE_SIDE, MATCH_GRID, cover_flow, neighbour_flow
+from burstport.live.sampling import Size, fit_within, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
 
 THUMBNAIL = 2 * MATCH_GRID
 NEIGHBOURS = 8
@@ -93,27 +93,28 @@ class Moment:
 def prepare(
     survey: Survey, target: np.ndarray, neighbours: Sequence[np.ndarray], cover: np.ndarray, anchor: np.ndarray | None
 ) -> Moment:
-    """Register and colour-match. All pictures are uint8 RGB, and `neighbours` are ordered nearest in time first.
+    """Register and colour-match. Pictures are uint8 RGB; `neighbours` are luma planes, nearest in time first.
 
     `anchor` is the frame taken with the cover. Colour is calibrated on it, or on the target when there is none.
     """
     size = size_of(target)
     small, cover_thumbnail = resize(cover, size), thumbnail(cover)
-    paired = target if anchor is None else anchor
-    seen = register(paired, small, survey(thumbnail(paired), cover_thumbnail)[1][0])
+    paired = target if anchor is None else resize(anchor, fit_within(size, COARSE_SIDE))
+    seen = register(paired, resize(small, size_of(paired)), survey(thumbnail(paired), cover_thumbnail)[1][0])
     colour_map = calibrate(to_unit(paired), seen.picture, seen.inside)
     alike = likeness(to_unit(paired), seen.picture)
 
     frame = colour_map(to_unit(target))
-    thumbnails = thumbnail(np.rint(frame * 255).astype(np.uint8)), cover_thumbnail
+    thumbnails = thumbnail(cv2.convertScaleAbs(frame, alpha=255)), cover_thumbnail
     guidance, matches = survey(*thumbnails)
     if anchor is not None:
         seen = register(target, small, matches[0])
-    frame = np.clip(frame + local_correction(frame, seen.picture, seen.inside), 0, 1)
+    frame += local_correction(frame, seen.picture, seen.inside)
+    np.clip(frame, 0, 1, out=frame)
 
     curve, own = colour_map.tone_curve(), luma(target)
     registered = []
-    for neighbour in map(luma, neighbours[:NEIGHBOURS]):
+    for neighbour in neighbours[:NEIGHBOURS]:
         flow = neighbour_flow(own, neighbour)
         registered.append((cv2.LUT(neighbour, curve), scale_xy(flow, size[1] / flow.shape[1], size[0] / flow.shape[0])))
     flow = scale_xy(seen.flow, cover.shape[1] / size[1], cover.shape[0] / size[0])
@@ -125,7 +126,7 @@ def prepare_clip(survey: Survey, frames: Sequence[np.ndarray] | np.ndarray, cove
     """`prepare` for evenly spaced frames whose middle one is the target."""
     middle = len(frames) // 2
     order = sorted(range(len(frames)), key=lambda index: abs(index - middle))
-    return prepare(survey, frames[middle], [frames[index] for index in order[1:]], cover, None)
+    return prepare(survey, frames[middle], [luma(frames[index]) for index in order[1:]], cover, None)
 
 
 def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Registered:

@@ -12,19 +12,19 @@ from burstport.live.sampling import Size, blur, fit_within, luma, pixel_grid, re
 MATCH_GRID = 64
 MATCH_PATCH = 4
 
-COARSE_SIDE = 480
+COARSE_SIDE, FINE_SIDE = 480, 960
 LEVEL_SIDES = (240, COARSE_SIDE)
 NEIGHBOUR_SIDE = 720
 _SMALLEST_FLOW_SIDE = 32
 _FEWEST_AGREEING_MATCHES = 24
 
 
-def dense_flow(first: np.ndarray, second: np.ndarray, seed: np.ndarray | None = None, finest: int = 0) -> np.ndarray:
-    """DIS flow between two uint8 luma planes, down to pyramid level `finest`. `seed` is tried at every level."""
+def dense_flow(first: np.ndarray, second: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
+    """DIS flow between two uint8 luma planes. `seed` is tried at every level."""
     if min(first.shape) < _SMALLEST_FLOW_SIDE:
         return np.zeros((*first.shape, 2), np.float32)
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    search.setFinestScale(finest)
+    search.setFinestScale(0)
     search.setVariationalRefinementIterations(3)
     return search.calc(first, second, seed)  # type: ignore[arg-type]
 
@@ -37,9 +37,9 @@ def neighbour_flow(target: np.ndarray, neighbour: np.ndarray) -> np.ndarray:
 
 def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.ndarray:
     """The flow from a frame to the cover, both uint8 RGB at the frame's size, refined from the survey's matches."""
-    size = size_of(frame)
-    first = luma(frame)
-    second = _match_histogram(luma(cover), first)
+    size = fit_within(size_of(frame), FINE_SIDE)
+    first = resize(luma(frame), size)
+    second = _match_histogram(resize(luma(cover), size), first)
     queries, found = _match_positions(matches, size)
     view = _fit_view(np.broadcast_to(queries, found.shape), found, max(size) / MATCH_GRID)
     view = _refine_view(first, second, view)
@@ -52,10 +52,10 @@ def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.
     rest = np.zeros_like(pixels)
     for level in [fit_within(size, side) for side in LEVEL_SIDES if 1.5 * side < max(size)] + [size]:
         planes = resize(first, level), resize(sample(second, pixels + rest, cv2.INTER_CUBIC), level)
-        step = dense_flow(*planes, resize_flow(seed - rest, level), finest=int(max(level) > 2 * COARSE_SIDE))
+        step = dense_flow(*planes, resize_flow(seed - rest, level))
         step = resize_flow(_steady(step, *planes, last=level == size), size)
         rest = step + sample(rest, pixels + step)
-    return cv2.perspectiveTransform(pixels + rest, view) - pixels
+    return resize_flow(cv2.perspectiveTransform(pixels + rest, view) - pixels, size_of(frame))
 
 
 def _match_positions(matches: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:

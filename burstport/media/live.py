@@ -1,6 +1,6 @@
 """Reading Apple Live Photos, and Google and Samsung Motion Photos."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,9 +35,13 @@ class LivePhoto:
     def video_profile(self) -> bytes | None:
         return display_p3() if self.video.display_p3 else None
 
-    def frames(self, indices: Collection[int], side: int | None = None) -> dict[int, np.ndarray]:
+    def frames(self, indices: Collection[int], side: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Upright uint8 frames in the video's colour space, cut about their centre to the cover's shape."""
-        return {index: self._cut_to_shape(frame) for index, frame in self.video.frames(indices, side)}
+        return ((index, self._cut_to_shape(frame)) for index, frame in self.video.frames(indices, side))
+
+    def frame(self, index: int) -> np.ndarray:
+        """One frame, in the cover's colour space."""
+        return self.in_cover_colours(dict(self.frames([index]))[index])
 
     def in_cover_colours(self, frame: np.ndarray) -> np.ndarray:
         try:

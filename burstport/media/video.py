@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from burstport.errors import BurstportError, require
+from burstport.live.sampling import fit_within
 from burstport.media.live_container import video_lost
 
 require("camera", "av")
@@ -75,8 +76,7 @@ class Video:
                     continue
                 if frame.is_corrupt:
                     break
-                factor = min(1, side / max(frame.width, frame.height)) if side else 1
-                picture = to_rgb(frame, width=round(frame.width * factor), height=round(frame.height * factor))
+                picture = _preview(frame, side) if side else to_rgb(frame)
                 turn = _TURNS.get(round(frame.rotation) % 360)
                 yield wanted.pop(frame.pts), picture if turn is None else cv2.rotate(picture, turn)
                 if not wanted:
@@ -100,6 +100,13 @@ class Video:
                 f"{LONGEST_SECONDS} s, {MOST_FRAMES} frames and {MOST_FRAME_PIXELS / 1e6:.1f} MP: "
                 "give a Live Photo's own clip."
             )
+
+
+def _preview(frame: av.VideoFrame, side: int) -> np.ndarray:
+    """Reduced before it is converted, and by the quick converter."""
+    height, width = fit_within((frame.height, frame.width), side)
+    reduced = frame.reformat(width, height, interpolation=Interpolation.AREA, threads=1)
+    return reduced.to_ndarray(format="rgb24", threads=1)
 
 
 def _ends_early(stream: av.VideoStream, packets: list[av.Packet]) -> bool:

@@ -41,13 +41,13 @@ def real_pair(path: Path, photos: Sequence[Path]) -> Clip:
     guide = _find_guide(path, photos, features, cover)
 
     count = len(live.video.times)
-    views = {index: _match(features, _features(frame)) for index, frame in live.frames(range(count), SIFT_SIDE).items()}
+    views = {index: _match(features, _features(frame)) for index, frame in live.frames(range(count), SIFT_SIDE)}
     best = max(views, key=lambda index: views[index][1])
     view, matches = views[best]
     if matches < FEWEST_MATCHES:
         raise BurstportError(f"No frame of {path} matches its cover.")
     order = (best + np.arange(FRAMES) - FRAMES // 2).clip(0, count - 1).tolist()
-    frames = {index: live.in_cover_colours(frame) for index, frame in live.frames(order).items()}
+    frames = {index: live.in_cover_colours(frame) for index, frame in live.frames(order)}
 
     height, width = size_of(cover)
     to_pixels = np.array([[width, 0, -0.5], [0, height, -0.5], [0, 0, 1]])
