@@ -41,6 +41,18 @@ KEPT_WHOLE = (
 _TORCH = str(Path(torch.__file__).parent)
 
 
+class _KeepWeights(torch.overrides.TorchFunctionMode):
+    """Ignore `weight.data = ...`, with which re-parameterized networks refresh their merged kernels on every call.
+
+    The module has already run, so the values are in place; tracing would replace them with fake tensors.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == Tensor.data.__set__ and isinstance(args[0], nn.Parameter):  # type: ignore[attr-defined]
+            return None
+        return func(*args, **kwargs or {})
+
+
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     table = torch.export.default_decompositions().materialize()
@@ -50,7 +62,7 @@ def decompositions() -> dict[Any, Any]:
 def capture(module: nn.Module, inputs: Sequence[Tensor]) -> GraphModule:
     """Trace `module` at the shapes of `inputs`. The graph returns a flat list of tensors."""
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _KeepWeights():
             exported = torch.export.export(module, tuple(inputs), strict=False).run_decompositions(decompositions())
     except BurstportError:
         raise

@@ -28,15 +28,24 @@ from .capture import capture
 from .cost import total_multiply_adds
 from .cuda_packages import substituted
 from .graph import calls, module_name, value
-from .lowerings import lower
+from .lowerings import assignment, lower, windows
 from .quantization.calibration import Calibration, Sample, gather_samples
 from .quantization.choice import PLAIN_LAYERS
 from .quantization.decision import Decision
 from .quantization.layers import is_learned
 from .request import Request, check_request
-from .self_check import explained, run_once
-from .subject import SCENES, TRACED, describe, golden_cases, inference_mode
+from .self_check import check_trace, explained, run_once
+from .subject import describe, golden_cases, inference_mode
 from .targets.target import Job
+
+# For every target, before precision is decided.
+COMMON_LOWERINGS = (
+    assignment.copy,
+    assignment.assign_index,
+    assignment.assign_slice,
+    windows.even_max_pool,
+    *PLAIN_LAYERS,
+)
 
 
 def export(
@@ -87,8 +96,8 @@ def export(
 
 
 def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[Sample], folder: Path) -> Entry:
-    target, program = request.target, capture(entry.module, entry.make_inputs(SCENES[TRACED]))
-    cases = golden_cases(entry)
+    target, cases = request.target, golden_cases(entry)
+    program = capture(entry.module, [torch.tensor(array) for array in cases[0].inputs])
     inputs = describe_tensors(entry.inputs, cases[0].inputs)
     outputs = [replace(x, kind=entry.outputs[x.name]) for x in describe_tensors(entry.outputs, cases[0].outputs)]
     golden = {case.name: f"golden/{name}-{case.name}.npz" for case in cases}
@@ -98,9 +107,11 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
     for case in cases:
         case.save(folder / golden[case.name])
     save_reference(program, folder / reference)
+    untraced = cases[min(1, len(cases) - 1)]
+    check_trace(program, outputs, untraced)
 
     multiply_adds = total_multiply_adds(program)
-    used = lower(program, PLAIN_LAYERS)
+    used = lower(program, COMMON_LOWERINGS)
     mark_reach(program)
     decision = simulation = None
     if request.precision != "fp32":
@@ -119,7 +130,7 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
     job = Job(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)
     with explained(program, target.name):
         converted = vars(target.convert(job))
-        run_once(target.name, job, cases[min(1, len(cases) - 1)])
+        run_once(target.name, job, untraced)
     return Entry(
         *(artifact, inputs, outputs, golden, reference, multiply_adds, dict(used)),
         **converted,

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 from torch.fx import GraphModule
 
-from burstport.bundle import Case
+from burstport.bundle import Case, TensorSpec
 from burstport.errors import BurstportError
 
 from ..runtime.loader import thread_count
 from ..runtime.runners import find_runner
 from .graph import calls, describe_origin, operator_name
+from .subject import run
 from .targets.target import Job
 
 CHECKED_TARGETS = ("executorch", "onnx")  # their real runtimes are at hand wherever they can be exported
@@ -44,19 +46,33 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
         ) from error
 
 
+def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> None:
+    if name := _wrong_output(specs, run(program, [torch.tensor(array) for array in case.inputs]), case):
+        raise BurstportError(
+            f"Cannot export: the traced graph does not compute {name} as PyTorch does. The network keeps state between "
+            "calls, or writes its input into a parameter. Take that state as an input, and return its new value."
+        )
+
+
 def run_once(target: str, job: Job, case: Case) -> None:
     """Refuse an artifact that does not load or run here, or that in fp32 is plainly not the network."""
     if target not in CHECKED_TARGETS:
         return
     results = find_runner(target)(job.path, thread_count(None))(case.inputs)
-    for spec, actual, expected in zip(job.outputs, results, case.outputs, strict=True):
-        if job.precision != "fp32" or spec.kind == "index":
-            continue
-        if actual.shape != expected.shape or not _norm(actual - expected) <= GROSS_ERROR * _norm(expected) + 1e-6:
-            raise BurstportError(
-                f"Cannot export: {target} does not compute {spec.name} as PyTorch does, so no bundle was written. "
-                "Check that the network gives the same result twice and keeps no state, or try another target."
-            )
+    if job.precision == "fp32" and (name := _wrong_output(job.outputs, results, case)):
+        raise BurstportError(
+            f"Cannot export: {target} does not compute {name} as PyTorch does, so no bundle was written. "
+            "Try another target, or export the network's parts one by one to find the cause."
+        )
+
+
+def _wrong_output(specs: list[TensorSpec], results: list[np.ndarray], case: Case) -> str | None:
+    for spec, actual, expected in zip(specs, results, case.outputs, strict=True):
+        if actual.shape != expected.shape:
+            return spec.name
+        if spec.kind != "index" and not _norm(actual - expected) <= GROSS_ERROR * _norm(expected) + 1e-6:
+            return spec.name
+    return None
 
 
 def _norm(array: np.ndarray) -> float:

@@ -7,8 +7,9 @@ import torch
 
 from burstport.export.bounds import mark_reach
 from burstport.export.capture import capture
+from burstport.export.exporter import COMMON_LOWERINGS
 from burstport.export.graph import calls, operator_name
-from burstport.export.lowerings import lower, matmul
+from burstport.export.lowerings import lower
 from burstport.export.subject import run
 from burstport.export.targets import xnnpack
 
@@ -26,9 +27,10 @@ def as_module(function):
     return function if isinstance(function, torch.nn.Module) else Function(function)
 
 
-def lowered(
-    function, inputs, lowerings=(matmul.conv3d, matmul.shared_matrix, *xnnpack.TARGETS["executorch"].lowerings_for({}))
-):
+ALL = (*COMMON_LOWERINGS, *xnnpack.TARGETS["executorch"].lowerings_for({}))
+
+
+def lowered(function, inputs, lowerings=ALL):
     """The lowered graph, and the names of the lowerings that it took."""
     program = capture(as_module(function).eval(), inputs)
     mark_reach(program)

@@ -71,6 +71,19 @@ def test_hidden_state_never_becomes_a_bundle(tmp_path):
         export(Function(lambda x: x * (calls.append(1) or len(calls))), (PICTURE,), tmp_path / "b")
 
 
+def test_a_kernel_that_is_merged_on_every_call(tmp_path):
+    class Merged(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts, self.merged = nn.Parameter(torch.randn(2, 3, 3, 1, 1)), nn.Conv2d(3, 3, 1)
+
+        def forward(self, x):
+            self.merged.weight.data = self.parts.sum(0)
+            return self.merged(x)
+
+    assert verify(export(Merged(), (PICTURE,), tmp_path / "b")).passed
+
+
 def test_as_strided_reads_memory_in_its_true_order():
     def windows(x):
         return (x * 2).permute(0, 2, 3, 1).as_strided((3, 5, 2), (64, 9, 1), 2) + F.relu(x.mT).as_strided((2,), (3,))

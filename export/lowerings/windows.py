@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ..graph import aten, shape
-from .rewriting import lowering
+from ..graph import add_call, arguments, aten, shape
+from .rewriting import Lowering, lowering
 
 LONGEST_RESIZED = 1024  # a product's work for each pixel grows with the side
 
@@ -128,6 +128,18 @@ def separable_resize(x: Tensor, *settings: Any, resize: Any) -> Tensor:
     down, across = (resize(impulse, *along(axis))[0, :, 0] for axis, impulse in enumerate(impulses))
     columns = (x.reshape(-1, width) @ across).reshape(-1, height, across.shape[1]).mT
     return (columns.reshape(-1, height) @ down).reshape(*x.shape[:2], -1, down.shape[1]).mT
+
+
+def _even_max_pool(node: Node) -> list[Node] | None:
+    x, size = arguments(node).values()
+    sides = list(zip(shape(x)[-2:], size, strict=True))
+    if any(large % small for large, small in sides) or any(user.args[1] for user in node.users):
+        return None
+    kernel = [large // small for large, small in sides]
+    return [add_call(node.graph, aten.max_pool2d.default, (x, kernel, kernel), node)]
+
+
+even_max_pool = Lowering("even-max-pool", (aten.adaptive_max_pool2d.default,), _even_max_pool)
 
 
 def _averages_its_padding(node: Node) -> bool:
