@@ -1,6 +1,5 @@
 """`burstport devices` and `burstport build-runner`, and what --device means."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -80,22 +79,18 @@ def build_runner(
 
 
 def open_device(name: str) -> "Device":
+    from ..android_bench import Android, Qemu
+    from ..ios_bench import IPhone
     from ..runtime.devices import Board, Host
 
     match name.split(":", 1):
         case ["host"]:
             return Host()
         case ["qemu"]:
-            from ..android_bench import Qemu
-
             return Qemu()
         case ["android", *serial]:
-            from ..android_bench import Android
-
             return Android(*serial)
         case ["ios", *udid]:
-            from ..ios_bench import IPhone
-
             return IPhone(*udid)
         case ["ssh", host]:
             return Board(host)
@@ -122,9 +117,8 @@ def describe_result(result: "Result") -> str:
     )
 
 
-def describe_plan(plan: dict[str, str]) -> str:
-    counts = Counter(plan.values()).most_common()
-    return "Core ML's operators: " + ", ".join(f"{count} on {unit}" for unit, count in counts)
+def describe_plan(plan: dict[str, int]) -> str:
+    return "Core ML's operators: " + ", ".join(f"{count} on {unit}" for unit, count in sorted(plan.items()))
 
 
 def print_notes(result: "Result", bundle: Path) -> None:

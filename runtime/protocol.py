@@ -133,7 +133,7 @@ class Reply:
     emulated: bool = False
     clock: str = "wall"  # or "gpu": between the GPU's own events, without the transfers
     operators_ms: dict[str, float] = field(default_factory=dict)
-    compute_plan: dict[str, str] = field(default_factory=dict)  # the unit that Core ML gives each operator to
+    compute_plan: dict[str, int] = field(default_factory=dict)  # how many operators Core ML gives to each unit
     conditions: list[Condition] = field(default_factory=list)  # from a runner whose driver cannot look meanwhile
 
 

@@ -62,7 +62,7 @@ class Verification(Result):
     checks: list[Check]
     problems: list[str]  # every reason for failing, as a sentence
     diverging_layer: str | None = None
-    compute_plans: dict[str, dict[str, str]] = field(default_factory=dict)  # by entry point
+    compute_plans: dict[str, dict[str, int]] = field(default_factory=dict)  # by entry point
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Latency:
     multiply_adds_per_second: float
     energy: Energy | None
     conditions: list[Condition]  # before, during and after the runs
-    compute_plan: dict[str, str]  # the unit that Core ML gives each operator to
+    compute_plan: dict[str, int]  # how many operators Core ML gives to each unit
     operators_ms: dict[str, float]  # slowest first, from a separate run with the profiler on
     runs_ms: list[float]
 

@@ -29,8 +29,12 @@ def main() -> None:
         _keep_to(request.cores)
         serve(job, request, announce=lambda line: print(line, flush=True))
     except (BurstportError, OSError) as error:
-        print(protocol.ERROR + " ".join(str(error).split()), flush=True)
+        print(error_line(error), flush=True)
         sys.exit(2)
+
+
+def error_line(error: Exception) -> str:
+    return protocol.ERROR + " ".join(str(error).split())
 
 
 def serve(job: Path, request: Request, announce: Callable[[str], object] = lambda _: None) -> None:
@@ -46,12 +50,14 @@ def serve(job: Path, request: Request, announce: Callable[[str], object] = lambd
     options = {} if request.compute_units == "all" else {"compute_units": request.compute_units}
     resident, loading = _memory()[0], time.perf_counter()
     runner = runner_type(job / request.artifact, threads, **options)
-    load_ms, has_own_clock = _ms_since(loading), hasattr(runner, "device_ms")
+    load_ms, has_own_clock = _ms_since(loading), hasattr(runner, "time")
 
     def timed() -> float:
+        if has_own_clock:
+            return runner.time(cases[0])
         start = time.perf_counter()
         runner(cases[0])
-        return runner.device_ms if has_own_clock else _ms_since(start)
+        return _ms_since(start)
 
     start = time.perf_counter()
     first_outputs = runner(cases[0])

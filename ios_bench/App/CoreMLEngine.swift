@@ -58,19 +58,18 @@ final class CoreMLEngine: Engine {
         }
     }
 
-    func computePlan() async throws -> [String: String] {
+    func computePlan() async throws -> [String: Int] {
         let plan = try await MLComputePlan.load(contentsOf: compiled, configuration: model.configuration)
         guard case .program(let program) = plan.modelStructure else { return [:] }
-        var chosen: [String: String] = [:]
+        var counts: [String: Int] = [:]
         for operation in program.functions["main"]?.block.operations ?? [] {
-            let name = operation.outputs.first?.name ?? operation.operatorName
             switch plan.deviceUsage(for: operation)?.preferred {
-            case .cpu?: chosen[name] = "cpu"
-            case .gpu?: chosen[name] = "gpu"
-            case .neuralEngine?: chosen[name] = "neural-engine"
+            case .cpu?: counts["cpu", default: 0] += 1
+            case .gpu?: counts["gpu", default: 0] += 1
+            case .neuralEngine?: counts["neural-engine", default: 0] += 1
             default: break  // constants have no unit
             }
         }
-        return chosen
+        return counts
     }
 }

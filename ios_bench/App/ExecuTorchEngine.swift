@@ -44,5 +44,5 @@ final class ExecuTorchEngine: Engine {
         }
     }
 
-    func computePlan() -> [String: String] { [:] }
+    func computePlan() -> [String: Int] { [:] }
 }

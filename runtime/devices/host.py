@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+from burstport.errors import BurstportError
+
 from .. import stopwatch
 from ..loader import thread_count
 from ..machine import this_machine
@@ -30,7 +32,10 @@ class Host(Device):
 
     def launch(self, job: Path, request: Request) -> Exit:
         if self.in_process and not request.most_runs and not request.cores:
-            stopwatch.serve(job, request)
+            try:
+                stopwatch.serve(job, request)
+            except BurstportError as error:
+                return Exit(2, stopwatch.error_line(error))
             return Exit(0, "")
         # -P keeps the working folder, which may be a bundle, off the import path.
         return run_here([sys.executable, "-P", "-c", f"from {stopwatch.__name__} import main; main()", job], request)

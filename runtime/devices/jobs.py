@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import platform
+import re
 import secrets
 import shutil
 import tempfile
@@ -216,13 +217,15 @@ def _watching(device: Device, plan: Plan) -> Iterator[list[Condition]]:
 
 def _explain(ended: Exit, device: Device, request: Request, artifact: Artifact) -> str:
     subject = f"{artifact.path} on {device.name}"
-    output = "\n".join(
-        line for line in ended.output.splitlines() if not line.startswith("burstport-timing") and "RAM " not in line
-    )
+    # Without the runner's marks, tegrastats' samples and ExecuTorch's progress.
+    output = re.sub(r"^(burstport-timing|.*RAM \d|I [\d:.]+ executorch:).*$", "", ended.output, flags=re.MULTILINE)
     if "No space left" in output:
         return f"The disk of {device.name} is full. Free some space, and try again."
-    if protocol.ERROR in output:
-        return f"Cannot run {subject}: {last_line(output.rpartition(protocol.ERROR)[2].splitlines()[0])}."
+    if said := re.search(f"{protocol.ERROR}(.*)", output):
+        sentence = re.sub(rf"\S*{re.escape(request.artifact)}", "it", said[1])  # the job's copy
+        logged = re.search(r"^E [\d:.]+ executorch:\S+ (.*)", output, re.MULTILINE)
+        log = f" Its log says: {last_line(logged[1])}." if logged else ""
+        return f"Cannot run {subject}: {last_line(sentence)}.{log}"
     if ended.status == TIMED_OUT:
         return f"{subject} had not finished after {request.timeout} s. If it is only slow, raise --timeout."
     if ended.status == KILLED:

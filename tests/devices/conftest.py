@@ -77,7 +77,7 @@ def own_tools(tmp_path, monkeypatch):
     folder = tmp_path / "tools"
     folder.mkdir()
     monkeypatch.setenv("PATH", str(folder))
-    monkeypatch.setenv("BURSTPORT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in ("ANDROID_SERIAL", "ANDROID_NDK_HOME", "BURSTPORT_APPLE_TEAM"):
         monkeypatch.delenv(name, raising=False)
     return folder
@@ -97,7 +97,7 @@ def tools():
 @pytest.fixture(scope="session")
 def cache(tools):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BURSTPORT_CACHE", str(tools / "cache"))
+        patch.setenv("XDG_CACHE_HOME", str(tools / "cache"))
         yield
 
 

@@ -106,5 +106,5 @@ class TestAndroid(RemoteContract):
         assert (status, "no latency" in errors) == (2, True)
 
     def test_a_missing_runner_names_its_command(self, on_device, bundle, monkeypatch, tmp_path):
-        monkeypatch.setenv("BURSTPORT_CACHE", str(tmp_path))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
         assert "burstport build-runner android-x86_64" in on_device("verify", bundle)[2]

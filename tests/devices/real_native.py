@@ -45,7 +45,7 @@ def test_it_reports_what_the_python_runner_does(device, tiny_bundle):
 def test_channels_last_and_other_types(device, tmp_path):
     class Layouts(torch.nn.Module):
         def forward(self, picture, counts, scalar):
-            return picture * 2, counts + 1, counts > 1, scalar + 1
+            return picture * picture, counts + 1, counts > 1, scalar + 1
 
     inputs = (torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last), torch.arange(4), torch.tensor(1.5))
     artifact = write_program(Layouts(), inputs, tmp_path / "layouts.pte")

@@ -67,7 +67,7 @@ def test_driver_and_app_speak_one_protocol(iphone, own_tools, tmp_path):
     for (frames, matches), outputs in zip(cases, outcome.outputs, strict=True):
         np.testing.assert_array_equal(outputs[0], frames.T, strict=True)
         np.testing.assert_array_equal(outputs[1], matches.T.astype(np.int32), strict=True)
-    assert outcome.reply.compute_plan == {"firstConv": "neural-engine", "gather_1": "cpu"}
+    assert outcome.reply.compute_plan == {"neural-engine": 3, "cpu": 1}
     assert len(outcome.conditions) > 2
     assert {(c.thermal_state, c.battery_percent, c.throttling) for c in outcome.conditions} == {("fair", 80, False)}
     assert not list((own_tools / "container/Documents/job").iterdir())

@@ -131,7 +131,8 @@ class RemoteContract:
         assert server.is_clean()
 
     def test_a_pulled_cable_is_tidied_up_at_the_next_connection(self, on_device, bundle, server):
-        with once_running(lambda _: server.unplug()):
+        # Paused, so that it cannot die of the broken pipe, and has to be found and killed.
+        with once_running(lambda runner: (runner.suspend(), server.unplug())):
             status, _, errors = on_device("bench", bundle, "--sustained", 60, "--threads", 1)
         left, still_running = list(server.jobs.iterdir()), runners()
         server.start()

@@ -14,6 +14,7 @@ from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, board,
 from burstport.runtime.devices.device import Exit
 from burstport.runtime.protocol import Request, Stored
 
+LOG = "00:00:00.000953 executorch:method.cpp:1483]"
 ARRAYS = arrays.arrays(
     st.sampled_from(["float32", "float16", "int64", "bool"]), arrays.array_shapes(min_dims=0, min_side=0)
 )
@@ -22,13 +23,16 @@ ARRAYS = arrays.arrays(
 class StandInRunner:
     """Like TensorRT's, it has a clock of its own and writes each run's output over the last."""
 
-    runtime, evidence, device_ms = "stand-in", "device", 1.25
+    runtime, evidence = "stand-in", "device"
 
     def __init__(self, artifact, threads):
         self.output = np.zeros(2)
 
     def __call__(self, inputs):
         return [np.add(inputs[0], 1, out=self.output)]
+
+    def time(self, inputs):
+        return 1.25
 
 
 class Here(Host):
@@ -113,6 +117,7 @@ def test_a_broken_reply_is_refused(artifact, change):
     ("ended", "cause"),
     [
         (Exit(139, "burstport-timing-begins\n"), r"memory fault \(it printed nothing\)"),
+        (Exit(2, f"burstport-error: Cannot run it\nI {LOG} Hello\nE {LOG} No mul.out"), "run it. Its log says: No mul"),
         (Exit(137, ""), "want of memory"),
         (Exit(142, ""), "raise --timeout"),
         (Exit(2, "burstport-error: Cannot write the results: No space left on device\n"), "is full"),

@@ -31,8 +31,8 @@ public protocol Engine {
     func set(inputs: [Buffer]) throws
     func run() throws
     func outputs() throws -> [Buffer]
-    /// The compute unit of each operator.
-    func computePlan() async throws -> [String: String]
+    /// How many operators go to each compute unit.
+    func computePlan() async throws -> [String: Int]
 }
 
 /// What only Apple's frameworks can do.

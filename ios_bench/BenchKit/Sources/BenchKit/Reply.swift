@@ -33,7 +33,7 @@ struct Reply: Encodable {
     let runsMs: [Double]
     let timingBegan, timingEnded: Double
     let peakMemoryBytes: Int
-    let computePlan: [String: String]
+    let computePlan: [String: Int]
     let conditions: [Condition]
 }
 

@@ -18,7 +18,7 @@ public final class StandInPlatform: Platform, Engine {
     public func condition() -> Condition { Condition(thermalState: 1, battery: 0.8, charging: true, lowPower: false) }
     public func memory() -> (now: Int, peak: Int) { (1000, 5000) }
     public func set(inputs: [Buffer]) { self.inputs = inputs }
-    public func computePlan() -> [String: String] { ["firstConv": "neural-engine", "gather_1": "cpu"] }
+    public func computePlan() -> [String: Int] { ["neural-engine": 3, "cpu": 1] }
 
     public func run() {
         runs += 1
