@@ -11,7 +11,7 @@ from torch.nn import functional as F
 BORDER = 2  # both corners of a sample that is clamped this far out read zeros
 EXACT_FLOATS = 2**24
 STRIP_VALUES = 2**20  # gathered at a time, so that they are still in cache when they are used
-MOST_STRIPS = 16  # each one costs export time
+MOST_LOOKUPS = 64  # each one costs export time
 VECTOR = 32  # rows shorter than this waste most of a SIMD loop
 
 
@@ -27,23 +27,36 @@ def sample_rows(
     batch, channels, height, width = x.shape
     _, groups, taps, *_ = rows[1].shape
     group_width, pitch = channels // groups, width + 2 * BORDER
-    pixels = F.pad(x, [BORDER] * 4).permute(0, 2, 3, 1).reshape(-1, group_width)
+    planes = F.pad(x, [BORDER] * 4).reshape(batch, groups, group_width, -1)
+    corners = (0, 1, pitch, pitch + 1)
+    table = _table(planes, corners)
+
     (top, down), (left, right) = _locate(*rows, height), _locate(*columns, width)
-    first = torch.arange(batch).view(-1, 1, 1, 1, 1) * (len(pixels) // batch) + torch.arange(groups).view(-1, 1, 1, 1)
-    if len(pixels) > EXACT_FLOATS:
+    first = torch.arange(batch).view(-1, 1, 1, 1, 1) * (len(table) // batch) + torch.arange(groups).view(-1, 1, 1, 1)
+    if len(table) > EXACT_FLOATS:
         top, left = top.long(), left.long()
     index = (top * (pitch * groups) + (left * groups + first.to(left.dtype))).permute(0, 3, 4, 1, 2).flatten()
     lower = down if weight is None else down * weight
     upper = (1 if weight is None else weight) - lower
     upper_right, lower_right = upper * right, lower * right
-    shares = torch.stack([upper - upper_right, upper_right, lower - lower_right, lower_right])
+    shares = [upper - upper_right, upper_right, lower - lower_right, lower_right]
 
-    corners = (0, groups, pitch * groups, (pitch + 1) * groups)
-    sample = (_wide_sampler if group_width >= VECTOR else _narrow_sampler)(pixels, corners, index, shares)
-    strips = min(MOST_STRIPS, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
+    if group_width < VECTOR:
+        sample, most_strips = _narrow_sampler(table, index, shares), MOST_LOOKUPS
+    else:
+        places = [index + corner * groups for corner in corners]
+        sample, most_strips = _wide_sampler(table, places, shares), MOST_LOOKUPS // 4
+    strips = min(most_strips, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
     step = math.ceil(len(index) / (groups * taps) / strips) * groups * taps
     for start in range(0, len(index), step):
         yield sample(slice(start, start + step)).reshape(-1, groups * taps * group_width)
+
+
+def _table(planes: Tensor, corners: tuple[int, ...]) -> Tensor:
+    """A row for each pixel and group. Short rows are slow to look up, so those hold all four corners."""
+    if planes.shape[2] < VECTOR:
+        planes = torch.cat([planes.narrow(3, corner, planes.shape[3] - corners[-1]) for corner in corners], 2)
+    return planes.permute(0, 3, 1, 2).flatten(0, 2)
 
 
 def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -52,28 +65,23 @@ def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return (floor + (whole + BORDER).to(offset.dtype)).clamp(0, size + BORDER), offset - floor
 
 
-def _wide_sampler(pixels: Tensor, corners: tuple[int, ...], index: Tensor, shares: Tensor) -> Callable[[slice], Tensor]:
-    """One lookup for each corner."""
-    places = [index + corner for corner in corners]
-    factors = shares.permute(0, 1, 4, 5, 2, 3).reshape(-1, 1).chunk(4)
+def _wide_sampler(table: Tensor, places: list[Tensor], shares: list[Tensor]) -> Callable[[slice], Tensor]:
+    factors = [share.permute(0, 3, 4, 1, 2).reshape(-1, 1) for share in shares]
 
     def sample(strip: slice) -> Tensor:
-        found = [F.embedding(at.long(), pixels) for at in [place[strip] for place in places]]
+        found = [F.embedding(at.long(), table) for at in [place[strip] for place in places]]
         terms = (part * factor[strip] for part, factor in zip(found, factors, strict=True))
         return sum(terms, next(terms))
 
     return sample
 
 
-def _narrow_sampler(pixels: Tensor, corners: tuple[int, ...], index: Tensor, shares: Tensor) -> Callable[[slice], Tensor]:
-    """Short rows are slow to look up, to broadcast along and to slice.
-
-    So one row holds all four corners, and small constant matrices repeat the shares and sum the corners.
-    """
-    table = torch.cat([pixels[corner : len(pixels) - corners[-1] + corner] for corner in corners], 1)
-    factors = shares.permute(1, 4, 5, 2, 3, 0).reshape(-1, 4)
-    repeat = torch.eye(4, dtype=pixels.dtype).repeat_interleave(pixels.shape[1], 1)
-    add_up = torch.eye(pixels.shape[1], dtype=pixels.dtype).repeat(4, 1)
+def _narrow_sampler(table: Tensor, index: Tensor, shares: list[Tensor]) -> Callable[[slice], Tensor]:
+    """Short rows are also slow to broadcast along. Small constant matrices repeat the shares and sum the corners."""
+    factors = torch.stack(shares, 3).permute(0, 4, 5, 1, 2, 3).reshape(-1, 4)
+    width = table.shape[1] // 4
+    repeat = torch.eye(4, dtype=table.dtype).repeat_interleave(width, 1)
+    add_up = torch.eye(width, dtype=table.dtype).repeat(4, 1)
     return lambda strip: (F.embedding(index[strip].long(), table) * (factors[strip] @ repeat)) @ add_up
 
 

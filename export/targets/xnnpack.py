@@ -1,11 +1,13 @@
 """ExecuTorch on a CPU, through the XNNPACK delegate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..graph import aten, to_exported_program
 from ..lowerings import (
     Lowering,
     assignment,
+    constants,
     deform,
     elementwise,
     grids,
@@ -40,6 +42,7 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
 }
 LOWERINGS = (
     scan.scan_lanes,
+    constants.repeated_constant,
     matmul.attention,
     matmul.correlation,
     matmul.linear,
@@ -90,7 +93,10 @@ def convert(job: Job) -> Converted:
     for stray in converted.outside_delegate:
         if stray.operator.startswith("aten.") and ".".join(stray.operator.split(".")[:2]) not in kernels:
             raise NotImplementedError(f"the runtime has no kernel for {stray.operator}")
-    return converted
+    # A view moves no data there.
+    return replace(
+        converted, outside_delegate=[s for s in converted.outside_delegate if s.operator != "aten.view_copy"]
+    )
 
 
 TARGETS = {

@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.fx.passes.infra.partitioner import Partition
 
 from ..quantization.xnnpack import CONFIGS
-from .xnnpack_passes import LeanPasses
+from .xnnpack_passes import VIEW, LeanPasses
 
 
 def delegate(exported: ExportedProgram) -> EdgeProgramManager:
@@ -42,4 +42,11 @@ class InOrderPartitioner(XnnpackPartitioner):
         runs: dict[int, list[Node]] = {}
         for group in groups:  # a group, such as a convolution with its weights, must stay together
             runs.setdefault(max(run_of[node] for node in group), []).extend(group)
-        return [Partition(number, nodes) for number, (_, nodes) in enumerate(sorted(runs.items()))]
+        parts = [nodes if len(runs) == 1 else _without_outer_views(nodes) for _, nodes in sorted(runs.items())]
+        return [Partition(number, nodes) for number, nodes in enumerate(filter(None, parts))]
+
+
+def _without_outer_views(nodes: list[Node]) -> list[Node]:
+    """Reshaping a call's input or output is a copy inside the delegate, and free outside it."""
+    inside = set(nodes)
+    return [n for n in nodes if n.target != VIEW or (n.args[0] in inside and not inside.isdisjoint(n.users))]
