@@ -67,3 +67,25 @@ class Small(nn.Module):
     @staticmethod
     def inputs(seed=0):
         return (noise(1, 2, 3, 16, 16, seed=seed).sigmoid(),)
+
+
+def export_small(tmp_path, target, precision, **options):
+    if precision == "int8":
+        options["calibration"] = [Small.inputs(seed) for seed in range(3)]
+    return exported(tmp_path, Small(), Small.inputs(), target, precision, **options)
+
+
+def far_warp():
+    """Sampling anywhere in a picture so wide that fp16 would be a quarter of a pixel out, between two layers."""
+    torch.manual_seed(0)
+    module = nn.ModuleDict(
+        {"before": nn.Conv2d(2, 4, 1), "sampler": Function(F.grid_sample), "after": nn.Conv2d(4, 2, 1)}
+    )
+    network = Function(lambda x, grid, m: m["after"](m["sampler"](m["before"](x), grid * 1.1)), module)
+    return network, (noise(1, 2, 4, 1024), noise(1, 8, 8, 2).tanh())
+
+
+def strays(bundle, entry_point="forward"):
+    return {
+        (stray.operator.removeprefix("aten."), stray.module) for stray in bundle.entry(entry_point).outside_delegate
+    }

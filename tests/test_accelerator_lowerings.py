@@ -133,6 +133,12 @@ def test_vulkan_never_reduces_a_batched_texture(axis):
     assert [len(shape(node)) for node in calls(program, aten.mean.dim)] == [3]
 
 
+def test_vulkan_gets_no_float_that_it_would_mistake_for_an_integer():
+    program = capture(Function(lambda x: F.pad(x.clamp(0.0, 1.0), (1, 1))), [noise(4)])
+    lower(program, vulkan.LOWERINGS)
+    assert [type(x) for node in calls(program) for x in node.args[1:] if isinstance(x, int | float)] == [int] * 3
+
+
 def test_vulkan_gets_the_exact_gelu_and_a_norm_with_weights():
     program = lowered(F.gelu, torch.linspace(-20, 20, 4001), uses="gelu", lowerings=vulkan.LOWERINGS, tolerance=4e-6)
     assert not calls(program, aten.gelu.default)

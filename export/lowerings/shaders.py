@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..graph import arguments, aten, is_constant, is_float, shape
 from .folding import LONGEST_AXIS, sides
-from .rewriting import lowering
+from .rewriting import Lowering, lowering
 
 DEEPEST_TEXTURE = 2048
 
@@ -95,3 +95,13 @@ def gelu(x: Tensor, _: str) -> Tensor:
     square = near * near
     series = (((square * 2.2383701e-6 - 6.1165412e-5) * square - 2.4970715e-4) * square + 0.07293756) * square
     return x * torch.sigmoid(near * (series + 1.5956563))  # fitted to 3e-6
+
+
+def _whole_scalars(node: Node) -> None:
+    """The delegate stores 1 and 1.0 as one value, whichever comes first, and a convolution's groups must be an int."""
+    node.args = tuple(int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 2**31 else x for x in node.args)
+
+
+whole_scalars = Lowering(
+    "whole-scalars", (aten.clamp.default, aten.hardtanh.default, aten.constant_pad_nd.default), _whole_scalars
+)

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ..graph import calls, is_float, shape
+from ..graph import aten, calls, is_float, shape
 from ..lowerings import (
     Lowering,
+    assignment,
     deform,
     elementwise,
     folding,
@@ -61,12 +62,19 @@ def accelerator_lowerings(*own: Lowering, most_copies: int = MOST_COPIES) -> tup
         windows.roll,
         windows.border,
         windows.pixel_unshuffle,
+        only(windows.separable_resize, lambda node: node.target is not aten.upsample_nearest2d.vec),
+        assignment.copy,
+        assignment.assign_slice,
+        assignment.assign_index,
+        assignment.fixed_mask,
         indexing.select,
         indexing.split,
         indexing.strided_slice,
         indexing.repeat,
         indexing.expand,
         indexing.single_part,
+        reductions.mean_of_all,
+        reductions.variance,
         only(reductions.softmax, _is_awkward_softmax),
         elementwise.softplus,
         elementwise.power,

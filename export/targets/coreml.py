@@ -12,20 +12,30 @@ from burstport.bundle import Stray
 from burstport.errors import BurstportError
 
 from ...runtime.runners.native_log import without_native_log
-from ..graph import aten, module_name, to_exported_program
+from ..graph import aten, calls, module_name, operator_name, to_exported_program
 from ..lowerings.folding import LONGEST_AXIS
 from ..quantization.arithmetic import Arithmetic
+from ..quantization.layers import why_exact
 from .accelerators import accelerator_lowerings, mark_fp32, needs_fp32
 from .executorch import write_program
 from .target import Converted, Job, Target
 
 HIGHEST_RANK = 5
+_LAYERS = ("conv", "conv_transpose", "linear")
+_LOOKUPS = (
+    aten.embedding.default,
+    aten.gather.default,
+    aten.index.Tensor,
+    aten.index_select.default,
+    aten.topk.default,
+)
 _NOT_ON_NEURAL_ENGINE = ("topk", "argsort", "gather", "scatter")
 
 
 def convert(job: Job) -> Converted:
     from ...runtime.runners.coreml import ct
 
+    _refuse_high_ranks(job)
     mark_fp32(job)
     exported = to_exported_program(job.program).run_decompositions({aten.alias.default: torch.clone})
     # Of all that a node knows, each operator made from it remembers only its stack trace.
@@ -38,21 +48,20 @@ def convert(job: Job) -> Converted:
         return [origins[name] for name in names if name in origins]
 
     half = ct.transform.FP16ComputePrecision(lambda op: not any(map(needs_fp32, origin(op))))
-    try:
-        with without_native_log():  # its progress bars
-            model = ct.convert(
-                exported,
-                inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
-                outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
-                compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
-                minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
-                skip_model_load=True,
-            )
-            operations = [op for op in model._mil_program.functions["main"].operations if "const" not in op.op_type]
-            nodes = {op.outputs[0].name: next(map(module_name, origin(op)), "") for op in operations}
-            model = _palettize(model, job) if job.precision == "palettized" else model
-    except (NotImplementedError, ValueError) as error:
-        raise BurstportError(f"Core ML has no form for part of this network: {error}") from error
+    with without_native_log():  # its progress bars
+        model = ct.convert(
+            exported,
+            inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
+            outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
+            compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
+            minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
+            skip_model_load=True,
+        )
+        operations = [op for op in model._mil_program.functions["main"].operations if "const" not in op.op_type]
+        nodes = {op.outputs[0].name: next(map(module_name, origin(op)), "") for op in operations}
+        if job.precision == "palettized":
+            layers = [op for op in operations if op.op_type in _LAYERS and not any(map(why_exact, origin(op)))]
+            model = _palettize(model, [op.name for op in layers], int(job.options["palette_bits"]))
     _describe(model, job)
     model.save(str(job.path))
     off = [op for op in operations if job.precision != "fp32" and _leaves_neural_engine(op)]
@@ -65,13 +74,22 @@ def _dtype(name: str) -> Any:
     return np.float32 if name.startswith("float") else np.int32
 
 
-def _palettize(model: Any, job: Job) -> Any:
+def _palettize(model: Any, layers: list[str], bits: int) -> Any:
+    """Only the named `layers`: a fixed filter or the image skip would put its error straight into the picture."""
     import coremltools.optimize.coreml as optimize
 
-    palette = optimize.OpPalettizerConfig("kmeans", int(job.options["palette_bits"]))
-    return optimize.palettize_weights(
-        model, optimize.OptimizationConfig(op_type_configs=dict.fromkeys(("conv", "linear"), palette))
-    )
+    palettes = dict.fromkeys(layers, optimize.OpPalettizerConfig("kmeans", bits))
+    return optimize.palettize_weights(model, optimize.OptimizationConfig(op_name_configs=palettes))
+
+
+def _refuse_high_ranks(job: Job) -> None:
+    """Inside the network, lowerings bring the rank down."""
+    for spec in (*job.inputs, *job.outputs):
+        if len(spec.shape) > HIGHEST_RANK:
+            raise BurstportError(
+                f"Core ML takes at most {HIGHEST_RANK} axes, and {spec.name} has {len(spec.shape)}. "
+                "Flatten it, and reshape it inside the network."
+            )
 
 
 def _describe(model: Any, job: Job) -> None:
@@ -96,19 +114,26 @@ def _leaves_neural_engine(op: Any) -> bool:
 
 
 def convert_delegate(job: Job) -> Converted:
-    from executorch.backends.apple.coreml.compiler import CoreMLBackend
-    from executorch.backends.apple.coreml.partition import CoreMLPartitioner
+    with without_native_log():
+        import coremltools as ct
+        from executorch.backends.apple.coreml.compiler import CoreMLBackend
+        from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 
-    from ...runtime.runners.coreml import ct
     from .half_partitioner import HalfPartitioner
 
+    _refuse_high_ranks(job)
     specs = CoreMLBackend.generate_compile_specs(
         minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
         compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
     )
     partitioner = CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)
     with without_native_log():
-        return write_program(job, HalfPartitioner(partitioner) if mark_fp32(job) else partitioner)
+        converted = write_program(job, HalfPartitioner(partitioner) if mark_fp32(job) else partitioner)
+    # The delegate takes these, but Core ML then runs them off the Neural Engine.
+    lookups = [node for node in calls(job.program, *_LOOKUPS) if job.precision != "fp32" and not needs_fp32(node)]
+    strays = Counter((operator_name(node), module_name(node)) for node in lookups)
+    converted.outside_delegate.extend(Stray(*key, count) for key, count in strays.items())
+    return converted
 
 
 def check(precision: str, options: dict[str, str]) -> None:

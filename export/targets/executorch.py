@@ -12,13 +12,12 @@ from ..graph import module_name, operator_name, to_exported_program
 from .target import Converted, Job
 
 
-def write_program(job: Job, *partitioners: Any) -> Converted:
-    """Each of the `partitioners` takes what it can of what the earlier ones left."""
+def write_program(job: Job, partitioner: Any) -> Converted:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     edge = to_edge_transform_and_lower(
         to_exported_program(job.program),
-        partitioner=list(partitioners),
+        partitioner=[partitioner],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     return finish_program(edge, job)

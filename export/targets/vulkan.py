@@ -1,10 +1,12 @@
 """ExecuTorch on an Android phone's GPU, through the Vulkan delegate."""
 
-from ..graph import shape
+from typing import Any
+
+from ..graph import shape, to_exported_program
 from ..lowerings import reductions, shaders
 from ..quantization.arithmetic import Arithmetic
 from .accelerators import accelerator_lowerings, mark_fp32, only
-from .executorch import write_program
+from .executorch import finish_program
 from .target import Converted, Job, Target
 
 LOWERINGS = accelerator_lowerings(
@@ -14,22 +16,28 @@ LOWERINGS = accelerator_lowerings(
     shaders.texture_sum,
     only(reductions.sums, lambda node: "texture-sum" not in node.meta.get("lowered_by", ())),
     only(reductions.layer_norm, lambda node: len(node.args[1]) > 1 or len(shape(node.args[0])) > 4),
+    reductions.instance_norm,
     shaders.affine_norm,
     shaders.gelu,
+    shaders.whole_scalars,
 )
 
 
 def convert(job: Job) -> Converted:
-    from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+    from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner, ops_not_to_decompose
+    from executorch.exir import EdgeCompileConfig, to_edge
 
     from .half_partitioner import HalfPartitioner
 
-    if job.precision == "fp32":
-        return write_program(job, VulkanPartitioner())
-    half = VulkanPartitioner({"force_fp16": True})
-    return (
-        write_program(job, HalfPartitioner(half), VulkanPartitioner()) if mark_fp32(job) else write_program(job, half)
-    )
+    partitioners: list[Any] = [VulkanPartitioner({"force_fp16": job.precision != "fp32"})]
+    if mark_fp32(job):
+        partitioners = [HalfPartitioner(partitioners[0]), VulkanPartitioner()]
+    # `to_edge_transform_and_lower` would trace the graph twice more, to the same end.
+    config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=list(ops_not_to_decompose))
+    edge = to_edge(to_exported_program(job.program), compile_config=config)
+    for partitioner in partitioners:
+        edge = edge.to_backend(partitioner)
+    return finish_program(edge, job)
 
 
 TARGETS = {

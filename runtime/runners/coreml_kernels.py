@@ -122,6 +122,18 @@ def _nearest(shape: Shape, x: Any, **_: Any) -> np.ndarray:
     return F.interpolate(_tensor(x), shape[-2:]).numpy()
 
 
+def _layer_norm(_: Shape, x: Any, axes: Any, epsilon: Any, gamma: Any = 1, beta: Any = 0) -> np.ndarray:
+    axes = tuple(axes % x.ndim)
+    along = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    gamma, beta = (np.reshape(part, along) if np.ndim(part) else part for part in (gamma, beta))
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) * gamma + beta
+
+
+def _reduction(reduce: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """coremltools has them, but they fail with NumPy 2.4."""
+    return lambda _, x, axes=None, **rest: reduce(x, None if axes is None else tuple(axes))
+
+
 KERNELS: dict[str, Callable[..., np.ndarray]] = {
     "avg_pool": _avg_pool,
     "batch_norm": _batch_norm,
@@ -131,10 +143,13 @@ KERNELS: dict[str, Callable[..., np.ndarray]] = {
     "dequantize": _dequantize,
     "gelu": _gelu,
     "instance_norm": _instance_norm,
+    "layer_norm": _layer_norm,
     "max_pool": _max_pool,
     "pixel_shuffle": lambda _, x, upscale_factor: F.pixel_shuffle(_tensor(x), int(upscale_factor)).numpy(),
     "pixel_unshuffle": lambda _, x, downscale_factor: F.pixel_unshuffle(_tensor(x), int(downscale_factor)).numpy(),
     "quantize": _quantize,
+    "reduce_l2_norm": _reduction(lambda x, axes: np.sqrt(np.square(x).sum(axes))),
+    **{f"reduce_{name}": _reduction(getattr(np, name)) for name in ("max", "mean", "min", "prod", "sum")},
     "resample": _resample,
     "resize_bilinear": _resize_bilinear,
     "resize_nearest_neighbor": _nearest,

@@ -33,6 +33,12 @@ def _convolve_int8(x: Tensor, scale: float, zero: int, weight: Tensor, _: Tensor
     return _quantize(result.relu() if activation == "relu" else result, result_scale, result_zero)
 
 
+def _linear_int8(x: Tensor, scale: float, zero: int, weight: Tensor, _: Tensor, scales: Tensor, *rest: Any) -> Tensor:
+    result_scale, result_zero, bias, activation = rest
+    pointwise = result_scale, result_zero, bias, [1, 1], 1, 0, 1, 1, activation
+    return _convolve_int8(x.reshape(-1, x.shape[-1], 1, 1), scale, zero, weight, _, scales, *pointwise)
+
+
 def _quantize(x: Tensor, scale: float, zero: int, *_: Any) -> Tensor:
     return ((x / scale).round() + zero).clamp(-128, 127)
 
@@ -49,12 +55,15 @@ _OWN_OPERATORS: dict[str, Callable[..., Tensor]] = {
     "aten._to_copy.default": lambda x, *_: x,
     "aten.gelu.default": lambda x, _: F.gelu(x, approximate="tanh"),  # as the shader does
     "dim_order_ops._to_dim_order_copy.default": lambda x, *_: x,
-    "et_vk.conv_with_clamp.default": lambda *args: torch.convolution(*args[:9]).clamp(*args[9:]),
+    # A missing bound is stored as the largest double.
+    "et_vk.conv_with_clamp.default": lambda *args: torch.convolution(*args[:9]).double().clamp(*args[9:]),
     "et_vk.prepack.default": lambda x: x,
     "et_vk.q8ta_add.default": _add_int8,
     "et_vk.q8ta_conv2d.default": _convolve_int8,
     "et_vk.q8ta_conv2d_dw.default": _convolve_int8,
     "et_vk.q8ta_conv2d_pw.default": _convolve_int8,
+    "et_vk.q8ta_linear.default": _linear_int8,
+    "et_vk.q8ta_linear_gemv.default": _linear_int8,
     "et_vk.q8ta_relu.default": lambda x, *settings: _quantize(_dequantize(x, *settings[:2]).relu(), *settings[2:]),
     "et_vk.rms_norm.default": lambda x, weight, eps: F.rms_norm(x, weight.shape, weight, eps),
     "quantized_decomposed.dequantize_per_tensor.default": _dequantize,

@@ -1,0 +1,164 @@
+"""The table of network × target × precision in docs/targets.md, from real exports and `verify`.
+
+python -m benchmarks.matrix [--networks N ...] [--targets T ...] [--precisions P ...] [--write]
+
+Each cell is kept in --results, and is run again only if its network's weights change, or with --again.
+"""
+
+import argparse
+import hashlib
+import importlib.util
+import json
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from burstport.bundle import Bundle
+from burstport.errors import BurstportError
+from burstport.export import export
+from burstport.export.subject import with_tile
+from burstport.export.targets import TARGET_MODULES, find_target
+from burstport.files import whole_file
+from burstport.models import MODELS, Network, load_model
+from burstport.runtime.runners.tensorrt import build_engine
+from burstport.runtime.verify import verify
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGE = ROOT / "docs" / "targets.md"
+NETWORKS = [*MODELS, *(f"{model}:paper" for model in MODELS)]
+PRECISIONS = ["fp16", "int8", "fp32", "int8-weights", "palettized"]
+PAPER_CELLS = {("coreml", "fp16"), ("tensorrt", "fp16")}
+# Qualcomm's simulator takes minutes for each whole tile.
+SIMULATED_TILES = {"mfsr-gan": 48, "mca-ssm": 48, "lpenet": 128}
+
+
+def cells(network: str) -> Iterator[tuple[str, str]]:
+    for target in TARGET_MODULES:
+        for precision in find_target(target).precisions:
+            if network in MODELS or (target, precision) in PAPER_CELLS:
+                yield target, precision
+
+
+def open_network(name: str) -> Network:
+    """Layers that start at zero get seeded weights, or an untrained network would hide all that feeds them."""
+    network, generator = load_model(name), torch.Generator().manual_seed(0)
+    for weights in network.parameters():
+        if not network.trained and not weights.any():
+            weights.data.normal_(0, 0.01, generator=generator)
+    return network
+
+
+def weights_digest(network: Network) -> str:
+    digest = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def run_cell(name: str, target: str, precision: str) -> dict[str, Any]:
+    network = open_network(name)
+    if target == "executorch-qnn":
+        with_tile(network, SIMULATED_TILES[name])
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = export(network, None, Path(folder, "bundle"), target, precision)
+        result, entry = verify(bundle, threads=1, save=False), bundle.entry("forward")
+        return {
+            "weights": weights_digest(network),
+            "evidence": result.evidence,
+            "worst": result.worst,
+            "problems": result.problems,
+            "delegate_calls": entry.delegate_calls,
+            "outside": sum(stray.count for stray in entry.outside_delegate),
+            "builds": builds_in_rtx(bundle) if target == "tensorrt" else None,
+        }
+
+
+def builds_in_rtx(bundle: Bundle) -> bool | None:
+    """TensorRT-RTX, a sibling product, builds an engine with no GPU. None where it is not installed."""
+    if not importlib.util.find_spec("tensorrt_rtx_bindings"):
+        return None
+    trt = importlib.import_module("tensorrt_rtx_bindings")
+    try:
+        return all(build_engine(trt, x.read_bytes(), trt.Logger(trt.Logger.ERROR)) for x in bundle.artifacts.values())
+    except BurstportError:
+        return False
+
+
+def result_path(folder: Path, *cell: str) -> Path:
+    return folder / f"{'_'.join(cell).replace(':', '-')}.json"
+
+
+def read_result(path: Path, weights: str) -> dict[str, Any] | None:
+    result = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else None
+    return result if result and result["weights"] == weights else None
+
+
+def describe(result: dict[str, Any] | None) -> str:
+    if result is None:
+        return "not run"
+    decibels = result["worst"].get("tone_mapped_psnr")
+    notes = [
+        *([f"{decibels:.1f} dB"] if decibels is not None else []),
+        *(["**fails the gate**"] if result["problems"] else []),
+        *([f"{result['delegate_calls']} calls"] if result["delegate_calls"] not in (None, 1) else []),
+        *([f"{result['outside']} outside"] if result["outside"] else []),
+        *({True: ["builds"], False: ["**does not build**"], None: []}[result["builds"]]),
+    ]
+    return ", ".join(notes)
+
+
+def table(folder: Path, digests: dict[str, str]) -> str:
+    rows: dict[tuple[str, str, str], dict[str, dict[str, Any] | None]] = {}
+    for name in NETWORKS:
+        model, _, preset = name.partition(":")
+        for cell in cells(name):
+            result = read_result(result_path(folder, name, *cell), digests[name])
+            rows.setdefault((preset or "mobile", *cell), {})[model] = result
+    lines = [["preset", "target", "precision", "evidence", *MODELS], ["---"] * (4 + len(MODELS))]
+    for key, results in rows.items():
+        evidence = sorted({result["evidence"] for result in results.values() if result}) or ["unverified"]
+        lines.append([*key, ", ".join(evidence), *map(describe, results.values())])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--networks", nargs="*", default=NETWORKS, choices=NETWORKS, help="give none to only tabulate")
+    parser.add_argument("--targets", nargs="+", default=list(TARGET_MODULES), choices=TARGET_MODULES)
+    parser.add_argument("--precisions", nargs="+", default=PRECISIONS, choices=PRECISIONS)
+    parser.add_argument("--results", type=Path, default=ROOT / "build" / "matrix")
+    parser.add_argument("--again", action="store_true", help="ignore the results kept for these cells")
+    parser.add_argument("--write", action="store_true", help=f"replace the table in {PAGE.name}")
+    chosen = parser.parse_args()
+
+    digests, failed = {name: weights_digest(open_network(name)) for name in NETWORKS}, False
+    wanted = [
+        (n, t, p) for p in chosen.precisions for n in chosen.networks for t in chosen.targets if (t, p) in cells(n)
+    ]
+    for cell in wanted:
+        path = result_path(chosen.results, *cell)
+        if chosen.again or not read_result(path, digests[cell[0]]):
+            try:
+                result = run_cell(*cell)
+            except BurstportError as error:
+                print(*cell, error, file=sys.stderr)
+                failed = True
+                continue
+            with whole_file(path) as scratch:
+                scratch.write_text(json.dumps(result), encoding="utf-8")
+            print(*cell, describe(result), *result["problems"][:1], file=sys.stderr)
+    print(text := table(chosen.results, digests))
+    if chosen.write:
+        page = re.sub(r"(?m)^\| preset \|.*\n(\|.*\n)*", text, PAGE.read_text(encoding="utf-8"))
+        with whole_file(PAGE) as scratch:
+            scratch.write_text(page, encoding="utf-8")
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
