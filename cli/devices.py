@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from ..runtime.devices import Device
     from ..runtime.results import Result
 
+UNTRIED = (
+    "Note: the drivers for Android, iOS and Jetson have never run on physical hardware, and the Android runner and "
+    "the iOS app have never been compiled with the NDK or Xcode."
+)
+
 
 def register(app: typer.Typer) -> None:
     app.command("devices")(devices)
@@ -57,6 +62,7 @@ def devices(
     else:
         for device in found:
             results.print(f"{device.name}: {'. '.join(filter(None, [device.model, device.problem]))}", soft_wrap=True)
+    progress.print(UNTRIED)
     raise typer.Exit(2 if names and any(device.problem for device in found) else 0)
 
 
@@ -73,7 +79,9 @@ def build_runner(
     """Build the C++ runner that runs ExecuTorch bundles on phones and boards."""
     from ..android_bench.build import build
 
-    with progress.status(f"Building the runner for {platform}"):
+    if platform.startswith("android"):
+        progress.print(UNTRIED)
+    with progress.status("Building the runner"):
         folder = build(platform, executorch, ndk=ndk, vulkan=vulkan, qnn=qnn, profiler=profiler)
     results.print(f"Built the runner for {platform} in {folder}.", soft_wrap=True)
 
@@ -100,6 +108,8 @@ def open_device(name: str) -> "Device":
 @contextmanager
 def working_on(name: str) -> Iterator[tuple["Device", Callable[[str], object]]]:
     """The device, and a function that shows what it is doing."""
+    if name.startswith(("android", "ios", "ssh:")):
+        progress.print(UNTRIED)
     try:
         with progress.status(Text(f"Connecting to {name}")) as status:
             yield open_device(name), lambda step: status.update(Text(step))
