@@ -1,5 +1,7 @@
 """The host's Live Photo steps, with their parameters and golden vectors, for whoever ports them to an app."""
 
+# ruff: noqa: C408 - keywords read better than quoted keys in this table
+
 from typing import Any
 
 import numpy as np
@@ -17,67 +19,65 @@ _SIDE = 128
 def host_steps(description: Description) -> dict[str, Step]:
     """Each step in the order that it runs, on a small generated clip. docs/live-photos.md defines them."""
     clip = scene_clip(Scene(seed=1), _SIDE, _SIDE)
-    target, cover = clip.frames[len(clip.frames) // 2], clip.cover
+    middle = len(clip.frames) // 2
+    target, cover = clip.frames[middle], clip.cover
     times = np.cumsum([0, 33, 33, 75, 33, 691, 33, 33, 40, 33, 33, 33]) / 1000
-    steps: dict[str, Step] = {
-        "choose_frames": (
-            {"preview_side": choice.PREVIEW_SIDE, "farthest_neighbour_seconds": choice.FARTHEST_NEIGHBOUR},
-            {
-                "preview": target,
-                "sharpness": np.array(choice.sharpness(target)),
-                "times": times,
-                "neighbours_of_frame_6": np.array(choice.nearest_in_time(times, 6)),
-            },
+    steps = {
+        "choose_frames": _step(
+            dict(preview_side=choice.PREVIEW_SIDE, farthest_neighbour_seconds=choice.FARTHEST_NEIGHBOUR),
+            dict(preview=target, times=times, target=6),
+            dict(sharpness=choice.sharpness(target), neighbours=choice.nearest_in_time(times, 6)),
         )
     }
     if not description.registered:
-        return steps | {"halve_frames": ({}, {"frame": target, "half": resize(target, (_SIDE // 2, _SIDE // 2))})}
+        return steps | {"halve_frames": _step({}, dict(frame=target), dict(half=resize(target, (_SIDE // 2,) * 2)))}
 
     # Each patch matched to its own place, so that the vectors hold for any weights.
-    corners = pixel_grid((registration.MATCH_GRID // registration.MATCH_PATCH,) * 2) * registration.MATCH_PATCH
-    own = corners[..., 1] * (registration.MATCH_GRID - registration.MATCH_PATCH + 1) + corners[..., 0]
-    matches = np.stack([own.astype(np.int64)] * 3)
-    guidance = np.random.default_rng(0).random((1, 2, *own.shape), np.float32)
-    prepared = moment.prepare_clip(lambda *_: [guidance, matches[None]], clip.frames, cover)
+    grid, patch = registration.MATCH_GRID, registration.MATCH_PATCH
+    corners = pixel_grid((grid // patch,) * 2).astype(np.int64) * patch
+    matches = np.stack([corners[..., 1] * (grid - patch + 1) + corners[..., 0]] * 3)
+    guidance = np.random.default_rng(0).random((2, *matches.shape[1:]), np.float32)
+    made = moment.prepare_clip(lambda *_: [guidance[None], matches[None]], clip.frames, cover)
     seen, plain = moment.register(target, resize(cover, size_of(target)), matches), to_unit(target)
     colour_map = colour.calibrate(plain, seen.picture, seen.inside)
-    pair = {"registered_cover": seen.picture, "inside": seen.inside}
-    window = (32, 64, 64, 96)  # overhangs the right edge
-    neighbour, flow = prepared.neighbours[0]
-    cut = prepared.tile(*window)
+    pair = dict(registered_cover=seen.picture, inside=seen.inside)
+    window = (32, 64, 64, 96)  # top, left, height, width: it overhangs the right edge
+    neighbour, flow = made.neighbours[0]
+    sources = dict(frame=made.frame, cover=cover, cover_flow=made.flow, trust=made.trust, luma=made.luma)
+    tile = made.tile(*window)
     return steps | {
-        "thumbnail": ({"side": moment.THUMBNAIL}, {"picture": cover, "thumbnail": moment.thumbnail(cover)}),
-        "register_cover": (
-            {
-                "match_grid": registration.MATCH_GRID,
-                "match_patch": registration.MATCH_PATCH,
-                "level_sides": list(registration.LEVEL_SIDES),
-            },
-            {"frame": target, "cover": cover, "matches": matches, "flow": seen.flow, **pair},
+        "thumbnail": _step(dict(side=moment.THUMBNAIL), dict(picture=cover), dict(thumbnail=moment.thumbnail(cover))),
+        "register_cover": _step(
+            dict(match_grid=grid, match_patch=patch, level_sides=[*registration.LEVEL_SIDES, registration.FINE_SIDE]),
+            dict(frame=target, cover=cover, matches=matches),
+            dict(flow=seen.flow, **pair),
         ),
-        "calibrate_colour": (
-            {"fit_side": colour.FIT_SIDE},
-            {"frame": plain, **pair, "weights": colour_map.weights, "mapped": colour_map(plain)},
+        "calibrate_colour": _step(
+            dict(fit_side=colour.FIT_SIDE),
+            dict(frame=plain, **pair),
+            dict(weights=colour_map.weights, mapped=colour_map(plain), tone_curve=colour_map.tone_curve()),
         ),
-        "correct_locally": (
-            {"field_side": colour.FIELD_SIDE},
-            {"mapped": colour_map(plain), **pair, "corrected": prepared.frame},
+        "correct_locally": _step(
+            dict(field_side=colour.FIELD_SIDE), dict(mapped=colour_map(plain), **pair), dict(frame=made.frame)
         ),
-        "trust_cover": (
-            {"tolerance": colour.TOLERANCE, "contrast_share": colour.CONTRAST_SHARE},
-            {"corrected": prepared.frame, **pair, "trust": prepared.trust},
+        "trust_cover": _step(
+            dict(tolerance=colour.TOLERANCE, contrast_share=colour.CONTRAST_SHARE, berth=colour.BERTH),
+            dict(frame=made.frame, **pair),
+            dict(trust=made.trust),
         ),
-        "register_neighbour": (
-            {"flow_side": registration.NEIGHBOUR_SIDE, "most": moment.NEIGHBOURS},
-            {"target": luma(target), "neighbour": luma(clip.frames[len(clip.frames) // 2 - 1]), "flow": flow},
+        "register_neighbour": _step(
+            dict(flow_side=registration.NEIGHBOUR_SIDE, most=moment.NEIGHBOURS),
+            dict(target=luma(target), neighbour=luma(clip.frames[middle - 1])),
+            dict(flow=flow),
         ),
-        "cut_tile": (
-            {"window_top_left_height_width": list(window), "guidance_stride": moment.GUIDANCE_STRIDE},
-            {
-                "corrected": prepared.frame, "cover": cover, "cover_flow": prepared.flow, "trust": prepared.trust,
-                "luma": prepared.luma, "neighbour": neighbour, "neighbour_flow": flow, "guidance": guidance[0],
-                "tile_frame": cut.frame, "tile_detail": cut.detail, "tile_trust": cut.trust,
-                "tile_neighbour": cut.neighbours[0], "tile_guidance": prepared.tile_guidance(*window),
-            },
+        "cut_tile": _step(
+            dict(guidance_stride=moment.GUIDANCE_STRIDE),
+            dict(window=window, **sources, neighbour=neighbour, neighbour_flow=flow, guidance=guidance),
+            dict(tile._asdict(), neighbours=tile.neighbours[:1], guidance=made.tile_guidance(*window)),
         ),
-    }  # fmt: skip
+    }
+
+
+def _step(parameters: dict[str, Any], inputs: dict[str, Any], outputs: dict[str, Any]) -> Step:
+    sides = {"in": inputs, "out": outputs}
+    return parameters, {f"{side}_{name}": np.asarray(value) for side in sides for name, value in sides[side].items()}

@@ -61,20 +61,23 @@ class Survey(nn.Module):
 
 
 class TemporalFusion(nn.Module):
-    """Weights each registered neighbour by how well it agrees with the frame, then mixes them all."""
+    """A weighted sum of the registered neighbours. One counts for more where it agrees with the frame or is sharper."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.agreement = conv(NEIGHBOURS, NEIGHBOURS)
-        self.mix = conv(NEIGHBOURS + 4, channels, 4, stride=2)
+        self.bias, self.disagreement, self.sharpness = (nn.Parameter(torch.tensor(value)) for value in (1.5, 1.0, 1.0))
+        self.merge = conv(NEIGHBOURS, 4, 1)
         with torch.no_grad():
-            self.agreement.weight.copy_(-0.3 * torch.eye(NEIGHBOURS)[..., None, None])
-            nn.init.constant_(self.agreement.bias, 2.0)  # type: ignore[arg-type]
+            self.merge.weight.mul_(0.2).add_(1 / NEIGHBOURS)
+            nn.init.zeros_(self.merge.bias)  # type: ignore[arg-type]
 
-    def forward(self, texture: Tensor, trust: Tensor, neighbours: Tensor) -> Tensor:
-        neighbours = (neighbours * 16).clamp(-2, 2)
-        weighted = neighbours * torch.sigmoid(self.agreement(neighbours.abs()))
-        return self.mix(torch.cat([texture, trust, weighted], 1))
+    def forward(self, texture: Tensor, neighbours: Tensor) -> Tensor:
+        """The frame's high-passed green and (B, 8, h, w) differences from it -> (B, 4, h, w)."""
+        contrast = F.avg_pool2d(texture.abs(), 4) + 0.06
+        mismatch = F.avg_pool2d(neighbours.abs(), 4) * 6 / contrast
+        sharper = F.avg_pool2d(neighbours * texture, 4) * 6 / (contrast * contrast)
+        weights = torch.sigmoid(self.bias + 2 * (self.sharpness * sharper - self.disagreement * mismatch))
+        return (self.merge((neighbours * upsample(weights, 4)).clamp(-0.25, 0.25)) * 16).clamp(-2, 2)
 
 
 class Context(nn.Module):
@@ -108,8 +111,11 @@ class Enhancer(nn.Module):
     def __init__(self, widths: Widths) -> None:
         super().__init__()
         trunk, hidden = widths.trunk, widths.hidden
-        self.fusion = TemporalFusion(trunk)
+        self.fusion = TemporalFusion()
+        self.from_video = conv(8, trunk, 4, stride=2)
         self.from_detail = conv(3, trunk, 4, stride=4)
+        nn.init.zeros_(self.from_detail.bias)  # type: ignore[arg-type]
+        self.select = conv(trunk, trunk, 1)
         self.from_likeness = conv(12, trunk)
         self.context = Context(trunk, widths.context)
         self.blocks = nn.ModuleList(
@@ -126,23 +132,25 @@ class Enhancer(nn.Module):
         """The picture; then, at 1/8 resolution, the frame and its colour-modulated features."""
         half = F.avg_pool2d(frame, 2)
         level = F.avg_pool2d(half, 4)
-        # Convolutions see only differences, scaled to about ±2 and clamped there, which 8 bits can hold.
+        # Convolutions see only differences, clamped to a range that 8 bits can hold.
         texture = ((half - upsample(level, 4)) * 6).clamp(-2, 2)
-        difference = (detail * 8).clamp(-2, 2)
-        cover = self.from_detail(difference)
-        x = self.fusion(texture, trust, neighbours) + cover + self.from_likeness(_likeness(texture, difference))
+        cover = self.from_detail(detail.clamp(-0.25, 0.25)) * 8
+        video = self.from_video(torch.cat([texture, trust, self.fusion(texture[:, 1:2], neighbours).float()], 1))
+        x = video + cover + self.from_likeness(_likeness(texture, detail))
 
         update, enhanced = self.context(x, cover, level, guidance)
         x = x + self.blocks[0](x) + update
         for block in self.blocks[1:]:
             x = x + block(x)
         gate = upsample(torch.sigmoid(self.gate(x).float() + 1), 4)
+        # A product lets the residual stand down where the cover already supplies the detail.
+        x = x * torch.sigmoid(self.select(x))
         return frame + gate * detail + F.pixel_shuffle(self.residual(x).float() * 0.03, 4), level, enhanced
 
 
-def _likeness(texture: Tensor, difference: Tensor) -> Tensor:
+def _likeness(texture: Tensor, detail: Tensor) -> Tensor:
     """Evidence for the gate, at 1/4 resolution: does the cover differ from the frame in what the frame resolves?"""
-    difference = F.avg_pool2d(difference, 2)
+    difference = (F.avg_pool2d(detail, 2) * 8).clamp(-2, 2)
     contrast, mismatch = F.avg_pool2d(texture.abs(), 2) + 0.01, F.avg_pool2d(difference.abs(), 2) + 0.01
     # Positive where the cover is the frame made sharper, negative where it lacks what the frame shows.
     correlation = (F.avg_pool2d(texture * difference, 2) / (contrast * mismatch + 0.003)).clamp(-2, 2)
