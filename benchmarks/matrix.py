@@ -95,7 +95,7 @@ def result_path(folder: Path, *cell: str) -> Path:
 
 def read_result(path: Path, weights: str) -> dict[str, Any] | None:
     result = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else None
-    return result if result and result["weights"] == weights else None
+    return result and result | {"stale": result["weights"] != weights}
 
 
 def describe(result: dict[str, Any] | None) -> str:
@@ -109,7 +109,7 @@ def describe(result: dict[str, Any] | None) -> str:
         *([f"{result['outside']} outside"] if result["outside"] else []),
         *({True: ["builds"], False: ["**does not build**"], None: []}[result["builds"]]),
     ]
-    return ", ".join(notes)
+    return ", ".join(notes) + " †" * result["stale"]
 
 
 def table(folder: Path, digests: dict[str, str]) -> str:
@@ -142,7 +142,8 @@ def main() -> None:
     ]
     for cell in wanted:
         path = result_path(chosen.results, *cell)
-        if chosen.again or not read_result(path, digests[cell[0]]):
+        kept = read_result(path, digests[cell[0]])
+        if chosen.again or not kept or kept["stale"]:
             try:
                 result = run_cell(*cell)
             except BurstportError as error:
@@ -151,7 +152,7 @@ def main() -> None:
                 continue
             with whole_file(path) as scratch:
                 scratch.write_text(json.dumps(result), encoding="utf-8")
-            print(*cell, describe(result), *result["problems"][:1], file=sys.stderr)
+            print(*cell, describe(result | {"stale": False}), *result["problems"][:1], file=sys.stderr)
     print(text := table(chosen.results, digests))
     if chosen.write:
         page = re.sub(r"(?m)^\| preset \|.*\n(\|.*\n)*", text, PAGE.read_text(encoding="utf-8"))

@@ -42,6 +42,8 @@ def convert(job: Job) -> Converted:
     origins: dict[str, Node] = {node.name: node for node in exported.graph.nodes}
     for name, node in origins.items():
         node.meta["stack_trace"] = name
+        if node.target is aten.grid_sampler_2d.default:
+            node.target = aten.grid_sampler.default  # the same operator, by the name that coremltools knows
 
     def origin(op: Any) -> list[Node]:
         names = op.scopes.get(ct.converters.mil.mil.scope.ScopeSource.EXIR_STACK_TRACE, [])

@@ -140,6 +140,9 @@ KERNELS: dict[str, Callable[..., np.ndarray]] = {
     "cast": lambda _, x, dtype: x,  # every result is cast to its type anyway
     "conv": _conv,
     "conv_transpose": _conv_transpose,
+    "crop": lambda shape, x, crop_height, crop_width: x[..., crop_height[0] :, crop_width[0] :][
+        ..., : shape[-2], : shape[-1]
+    ],
     "dequantize": _dequantize,
     "gelu": _gelu,
     "instance_norm": _instance_norm,

@@ -1,6 +1,7 @@
 """A saved .pte whose delegate this computer lacks, replayed: its own operators in PyTorch, and then each delegate's."""
 
 import json
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -10,11 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, require
 
 from ..reference import tensor_operator
 from . import Emulation
-from .executorch import ExecuTorchRunner, torch
+from .executorch import ExecuTorchRunner
+
+require("executorch", "executorch", "torch")
+import torch  # noqa: E402
+from executorch.exir import schema  # noqa: E402
+from executorch.exir._serialize._program import deserialize_pte_binary  # noqa: E402
+from executorch.exir.tensor import get_scalar_type  # noqa: E402
 
 Delegate = Callable[[list[torch.Tensor]], list[torch.Tensor]]
 
@@ -32,13 +39,12 @@ class CoreMLDelegateRunner(ExecuTorchRunner):
 
 class ProgramReplay(Emulation):
     def __init__(self, artifact: Path, threads: int) -> None:
-        from executorch.exir._serialize._program import deserialize_pte_binary
-
         try:
             self.file = deserialize_pte_binary(artifact.read_bytes())
+            self.plan = self.file.program.execution_plan[0]
         except Exception as error:  # its errors share no base class
             raise BurstportError(f"{artifact} is not a whole ExecuTorch program ({error}). Export it again.") from error
-        self.artifact, self.plan = artifact, self.file.program.execution_plan[0]
+        self.artifact = artifact
         payloads = self.file.program.backend_delegate_data
         self.delegates = [self.open_delegate(payloads[each.processed.index].data) for each in self.plan.delegates]
 
@@ -47,11 +53,18 @@ class ProgramReplay(Emulation):
 
     @torch.no_grad()
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        from executorch.exir import schema
+        arenas = [torch.zeros(size, dtype=torch.uint8) for size in self.plan.non_const_buffer_sizes]
+        values: dict[int, Any] = {}
 
-        values: dict[int, Any] = dict(zip(self.plan.inputs, map(torch.tensor, inputs), strict=True))
+        def value(at: int) -> Any:
+            if at not in values:
+                values[at] = self._decode(self.plan.values[at].val, value, arenas)
+            return values[at]
+
+        for at, array in zip(self.plan.inputs, inputs, strict=True):
+            value(at).copy_(torch.tensor(array))
         for step in (instruction.instr_args for instruction in self.plan.chains[0].instructions):
-            arguments = [self._value(at, values) for at in step.args]
+            arguments = list(map(value, step.args))
             if isinstance(step, schema.DelegateCall):
                 results = self.delegates[step.delegate_index](arguments)  # it takes the inputs, which come first
                 for place, result in zip(arguments[-len(results) :], results, strict=True):
@@ -60,36 +73,38 @@ class ProgramReplay(Emulation):
                 arguments[-1].copy_(arguments[0].reshape(arguments[-1].shape))
             else:
                 call_operator(f"{kernel.name.replace('::', '.')}.{kernel.overload}", arguments, self.artifact)
-        return [self._value(at, values).contiguous().numpy() for at in self.plan.outputs]
+        return [value(at).numpy().copy() for at in self.plan.outputs]
 
-    def _value(self, at: int, values: dict[int, Any]) -> Any:
-        from executorch.exir import schema
-        from executorch.exir.tensor import get_scalar_type
+    def _decode(self, item: Any, value: Callable[[int], Any], arenas: list[torch.Tensor]) -> Any:
+        match item:
+            case schema.Tensor():
+                return self._tensor(item, arenas)
+            case schema.IntList() | schema.TensorList() | schema.OptionalTensorList():
+                return [None if part < 0 else value(part) for part in item.items]
+            case schema.Double():
+                return float(item.double_val)
+        return next(iter(vars(item).values()), None)
 
-        if at not in values:
-            match item := self.plan.values[at].val:
-                case schema.Tensor():
-                    values[at] = torch.zeros(item.sizes, dtype=get_scalar_type(item.scalar_type))
-                    if item.data_buffer_idx:
-                        data = self.file.program.constant_buffer[item.data_buffer_idx].storage
-                        values[at] = read_tensor(data, values[at].dtype, item.sizes)
-                case schema.IntList() | schema.TensorList() | schema.OptionalTensorList():
-                    values[at] = [None if part < 0 else self._value(part, values) for part in item.items]
-                case schema.Double():
-                    values[at] = float(item.double_val)
-                case _:
-                    values[at] = next(iter(vars(item).values()), None)
-        return values[at]
+    def _tensor(self, item: schema.Tensor, arenas: list[torch.Tensor]) -> torch.Tensor:
+        """In its planned place. A reshape is no instruction, only a second tensor in the same place."""
+        dtype, order = get_scalar_type(item.scalar_type), list(item.dim_order)
+        sizes = [item.sizes[axis] for axis in order]
+        if place := item.allocation_info:
+            memory = arenas[place.memory_id][place.memory_offset :][: math.prod(sizes) * dtype.itemsize]
+            stored = memory.view(dtype).view(sizes)
+        elif item.data_buffer_idx:
+            stored = read_tensor(self.file.program.constant_buffer[item.data_buffer_idx].storage, dtype, sizes)
+        else:
+            stored = torch.zeros(sizes, dtype=dtype)
+        return stored.permute([order.index(axis) for axis in range(len(order))])
 
 
 def read_tensor(data: bytes, dtype: torch.dtype, sizes: list[int]) -> torch.Tensor:
-    return torch.frombuffer(bytearray(data), dtype=dtype, count=int(np.prod(sizes))).reshape(sizes)
+    return torch.frombuffer(bytearray(data), dtype=dtype, count=math.prod(sizes)).reshape(sizes)
 
 
 def call_operator(name: str, arguments: list[Any], source: Path) -> Any:
     """Call a tensor operator on its arguments in order, ignoring any more. A bundle must reach no other code."""
-    from executorch.exir.tensor import get_scalar_type
-
     function = tensor_operator(name, source)
     given = {}
     for part, value in zip(function._schema.arguments, arguments, strict=False):

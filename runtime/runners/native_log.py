@@ -1,23 +1,25 @@
 """Keeping native libraries' chatter out of our own output."""
 
 import ctypes
+import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 
 @contextmanager
 def without_native_log() -> Iterator[None]:
-    """Drop what is written to standard output and standard error, below Python."""
+    """Drop what is written to standard output and standard error, by Python or below it."""
     sys.stdout.flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
         with Path(os.devnull).open("w") as sink:
             for descriptor in saved:
                 os.dup2(sink.fileno(), descriptor)
-        yield
+        with redirect_stdout(io.StringIO()):  # in a notebook, `print` does not go to that descriptor
+            yield
     finally:
         sys.stdout.flush()
         if os.name == "posix":
