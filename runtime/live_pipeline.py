@@ -40,8 +40,11 @@ def enhance_live_photo(
     engine: Engine, live: "LivePhoto", at: float | None = None, progress: Progress | None = None
 ) -> Photo:
     """The frame nearest to `at` seconds, or the sharpest, with the cover's size, orientation and colour profile."""
+    report = progress or (lambda *_: None)
+    report("Registering", 0, 1)
     choice = choose_frames(live, at)
-    (job,) = (_live_job(engine, live, choice) for _ in tracked([None], "Registering", progress))
+    job = _live_job(engine, live, choice)
+    report("Registering", 1, 1)
     note = f"Used the {'sharpest frame,' if at is None else 'frame'} at {live.video.times[choice.target]:.3f} s."
     pixels = _run(engine, job, np.uint8, progress)
     return Photo(pixels, live.cover.profile, live.cover.exif, notes=(note,), sources=live.sources)
@@ -94,9 +97,13 @@ def _live_job(engine: Engine, live: "LivePhoto", choice: Choice) -> Job:
     target, *neighbours = (frames[index] for index in (choice.target, *choice.neighbours))
     anchor = None if choice.anchor == choice.target else live.frame(choice.anchor)
     moment = prepare(engine["survey"], target, neighbours, live.cover.pixels, anchor)
-    if moment.likeness < LEAST_LIKENESS:
+    if moment.likeness >= LEAST_LIKENESS:
+        return _registered_job(description, moment)
+    if live.cover_time is None:
         raise wrong_video(live, "they show different scenes")
-    return _registered_job(description, moment)
+    del moment
+    live = replace(live, cover_time=None)  # the file's word on the cover's time may be all that is wrong
+    return _live_job(engine, live, choice._replace(anchor=choose_frames(live, 0).anchor))
 
 
 def _registered_job(description: Description, moment: Moment) -> Job:

@@ -27,9 +27,10 @@ def small_frames(seed=3, sharp=None):
     return [frame if sharp in (None, index) else cv2.blur(frame, (5, 1)) for index, frame in enumerate(frames)]
 
 
-def movie(frames=None, *, turns=0, full_range=True, matrix="ITU601", times=TIMES, index_first=None):
+def movie(frames=None, *, turns=0, mirrored=False, full_range=True, matrix="ITU601", times=TIMES, index_first=None):
     """An MP4 that is stored turned, and says so. `index_first` is a scratch path: that layout needs a real file."""
-    frames = [np.ascontiguousarray(np.rot90(frame, -turns)) for frame in frames or small_frames()]
+    frames = [frame[:, ::-1] if mirrored else frame for frame in frames or small_frames()]
+    frames = [np.ascontiguousarray(np.rot90(frame, -turns)) for frame in frames]
     levels, data = ColorRange.JPEG if full_range else ColorRange.MPEG, io.BytesIO()
     options = {"movflags": "faststart"} if index_first else {}
     with av.open(str(index_first) if index_first else data, "w", format="mp4", options=options) as container:
@@ -37,7 +38,7 @@ def movie(frames=None, *, turns=0, full_range=True, matrix="ITU601", times=TIMES
         stream.height, stream.width = frames[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000)
         stream.color_range, stream.colorspace = levels, {"ITU709": 1, "ITU601": 6}[matrix]
-        stream.set_display_rotation(90 * turns)
+        stream.set_display_rotation(90 * turns, hflip=mirrored)
         for time, picture in zip(times, frames, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame = frame.reformat(format="yuv420p", dst_colorspace=Colorspace[matrix], dst_color_range=levels)

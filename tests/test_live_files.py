@@ -31,6 +31,12 @@ def test_frames_come_out_upright_and_in_their_true_colours(tmp_path, turns, full
     assert psnr(live.cover.pixels, view(COVER_FRAME), 255) > 38
 
 
+@pytest.mark.parametrize("turns", [0, 1])
+def test_a_mirrored_video_is_mirrored_back(tmp_path, turns):
+    live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(turns=turns, mirrored=True)))
+    assert psnr(live.frame(0), small_frames()[0], 255) > 28
+
+
 def test_moments_go_by_timestamps_and_neighbours_stop_at_a_gap(tmp_path):
     live = read_live_photo(motion_photo(tmp_path / "a.jpg"))
     np.testing.assert_allclose(live.video.times, np.array(TIMES) / 1000, atol=1e-3)

@@ -138,6 +138,12 @@ def test_the_covers_profile_is_kept(engine, tmp_path):
     assert enhance_live_photo(engine, live, TIMES[COVER_FRAME] / 1000).profile == display_p3()
 
 
+def test_a_wrong_cover_time_is_no_reason_to_refuse(engine, tmp_path):
+    frames = [small_frames(seed=11)[0], *small_frames()[1:]]
+    live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(frames), microseconds=0))
+    assert psnr(enhance_live_photo(engine, live, TIMES[6] / 1000).pixels, view(6), 255) > 28
+
+
 def test_another_scenes_video_is_refused(engine, tmp_path):
     live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(small_frames(seed=11))))
     with pytest.raises(BurstportError, match="different scenes"):

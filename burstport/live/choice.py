@@ -1,6 +1,5 @@
 """Which frames of a clip to use."""
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
@@ -27,8 +26,9 @@ class Choice(NamedTuple):
 def choose_frames(live: "LivePhoto", at: float | None) -> Choice:
     """The frame nearest to `at` seconds, or the sharpest one."""
     video = live.video
-    if at is not None and not (math.isfinite(at) and 0 <= at <= round(video.duration, 2) + 0.005):
-        raise BurstportError(f"The clip runs from 0 to {video.duration:.2f} s, so --at {at:g} is outside it.")
+    end = max(video.duration, live.cover_time or 0)
+    if at is not None and not 0 <= at <= end + 0.005:
+        raise BurstportError(f"The clip runs from 0 to {end:.2f} s, so --at {at:g} is outside it.")
     sharpnesses, distances = [], []
     if at is None or live.cover_time is None:
         cover = _outline(resize(live.cover.pixels, _COMPARED))

@@ -21,7 +21,6 @@ from av.video.reformatter import ColorPrimaries, Interpolation  # noqa: E402
 
 LONGEST_SECONDS, MOST_FRAMES, MOST_FRAME_PIXELS = 30, 1800, 4096 * 3072
 _EXACT = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
-_TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
 
 
 def to_rgb(frame: av.VideoFrame, **tags: Any) -> np.ndarray:
@@ -77,8 +76,7 @@ class Video:
                 if frame.is_corrupt:
                     break
                 picture = _preview(frame, side) if side else to_rgb(frame)
-                turn = _TURNS.get(round(frame.rotation) % 360)
-                yield wanted.pop(frame.pts), picture if turn is None else cv2.rotate(picture, turn)
+                yield wanted.pop(frame.pts), _upright(picture, frame)
                 if not wanted:
                     return
         raise video_lost(self.source)
@@ -107,6 +105,19 @@ def _preview(frame: av.VideoFrame, side: int) -> np.ndarray:
     height, width = fit_within((frame.height, frame.width), side)
     reduced = frame.reformat(width, height, interpolation=Interpolation.AREA, threads=1)
     return reduced.to_ndarray(format="rgb24", threads=1)
+
+
+def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """Apply the display matrix, which shows (x, y) at (ax + cy, bx + dy). A front camera's can mirror as well as turn."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return picture
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        picture, a, d = cv2.transpose(picture), c, b
+    if a < 0:
+        picture = cv2.flip(picture, 1)
+    return cv2.flip(picture, 0) if d < 0 else picture
 
 
 def _ends_early(stream: av.VideoStream, packets: list[av.Packet]) -> bool:
