@@ -86,12 +86,15 @@ def main() -> None:
     parser.add_argument("--targets", nargs="+", default=list(SUFFIXES), choices=list(SUFFIXES))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the exports, and reuse them")
+    parser.add_argument("--export-only", action="store_true", help="fill the folder of --keep, and time nothing")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         cases = options.cases or [*OPERATORS, YARDSTICK, *MODELS]
         exported = {case: artifacts(case, options.targets, folder) for case in cases}
+        if options.export_only:
+            return
         print(f"{this_machine().chip}, threads: {options.threads}\n")
         print(
             "| case | runtime | stock ms | ours ms | speed-up | stock MB | ours MB | ours GMAC/s | eager PyTorch ms |"

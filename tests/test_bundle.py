@@ -169,8 +169,6 @@ def test_an_onnx_bundle_needs_no_pytorch(bundle):
 
 def check_network(name, target, folder):
     network = load_model(name)
-    for parameter in network.parameters():  # an untrained network's branches start switched off
-        parameter.data += 0.02 * torch.randn_like(parameter) * (not parameter.any())
     bundle = export(network, None, folder, target)
     assert verify(bundle).problems == []
     assert Bundle.open(folder).manifest.description == network.description

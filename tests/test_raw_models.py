@@ -45,8 +45,6 @@ def test_the_published_size_of_mca_ssm():
 @torch.no_grad()
 def test_a_batch_gives_what_its_bursts_give_alone(name):
     network = load_model(name)
-    for parameter in network.parameters():
-        parameter += 0.01 * torch.randn_like(parameter) * (not parameter.any())
     side = max(network.description.multiple, 8)
     bursts = [[x[..., :side, :side] if x.dim() == 5 else x for x in network.example_inputs(Scene(s))] for s in (1, 2)]
     together = network(*map(torch.cat, zip(*bursts, strict=True)))
@@ -98,6 +96,11 @@ def test_shipped_weights_are_small_and_have_a_card(name):
     assert load_model(name.upper()).trained
     assert (SHIPPED / f"{name}.safetensors").stat().st_size <= 3e6
     assert "burstport train" in (SHIPPED / f"{name}.md").read_text()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_layer_of_an_untrained_network_is_switched_off(name):
+    assert all(parameter.any() for parameter in load_model(f"{name}:tiny").parameters() if parameter.dim() > 1)
 
 
 def test_a_checkpoint_names_its_own_model(tmp_path):

@@ -55,6 +55,8 @@ def load_model(name: str | Path, weights: str | Path | None = None) -> Network:
         weights = SHIPPED / f"{network.description.model}.safetensors"
     if weights is not None:
         _load_into(network, Path(weights))
+    else:
+        _switch_branches_on(network)
     return network.eval()
 
 
@@ -66,6 +68,14 @@ def save_weights(network: Network, path: Path, state: Mapping[str, Tensor] | Non
     with whole_file(path) as scratch:
         save_file(tensors, scratch, {"burstport": header})
         scratch.chmod(0o644)
+
+
+def _switch_branches_on(network: Network) -> None:
+    """Training starts some layers at zero. Left so, they would hide all before them from a check of parity."""
+    generator = torch.Generator().manual_seed(0)
+    for parameter in network.parameters():
+        if parameter.dim() > 1 and not parameter.any():
+            parameter.data.normal_(std=0.5 / parameter[0].numel() ** 0.5, generator=generator)
 
 
 def _read_weights(path: Path) -> tuple[dict[str, Tensor], dict]:
