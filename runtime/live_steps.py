@@ -61,7 +61,13 @@ def host_steps(description: Description) -> dict[str, Step]:
             dict(field_side=colour.FIELD_SIDE), dict(mapped=colour_map(plain), **pair), dict(frame=made.frame)
         ),
         "trust_cover": _step(
-            dict(tolerance=colour.TOLERANCE, contrast_share=colour.CONTRAST_SHARE, berth=colour.BERTH),
+            dict(
+                tolerance=colour.TOLERANCE,
+                contrast_share=colour.CONTRAST_SHARE,
+                berth=colour.BERTH,
+                white=colour.WHITE,
+                whiter=colour.WHITER,
+            ),
             dict(frame=made.frame, **pair),
             dict(trust=made.trust),
         ),

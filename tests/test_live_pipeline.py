@@ -73,7 +73,7 @@ def test_a_blank_clip_of_any_size_and_length_stays_blank(engine, height, width, 
     assert np.abs(result * 255 - level).max() < 2
 
 
-@pytest.mark.parametrize("background", [0.3, 0.9])
+@pytest.mark.parametrize("background", [0.3, 0.9, 0.95])
 def test_a_watermark_stays_on_the_cover(engine, background):
     photo = Scene(5).draw(256, 256)
     photo[150:230] = background + 0.05 * (photo[150:230] - 0.5)
@@ -82,7 +82,7 @@ def test_a_watermark_stays_on_the_cover(engine, background):
     mark = luma(to_unit(stamped)) - luma(photo)
     leak = luma(enhance_clip(engine, frames, stamped)) - luma(enhance_clip(engine, frames, to_bytes(photo)))
     mark -= blur(mark, 6)
-    assert np.vdot(mark, leak) / np.vdot(mark, mark) < 0.03
+    assert np.vdot(mark, leak) / np.vdot(mark, mark) * (1 - background) < 1 / 255
 
 
 def test_where_the_scene_moved_the_result_is_no_worse_than_the_frame(engine, still_clip):

@@ -13,6 +13,7 @@ FIELD_SIDE = 96
 TOLERANCE = 0.07
 CONTRAST_SHARE = 0.6
 BERTH = 11
+WHITE, WHITER = 0.98, 0.02
 
 _TERMS = 13
 _CHUNK = 1 << 14
@@ -94,6 +95,8 @@ def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> 
     difference = cover - frame
     # The unblurred term catches hairlines, such as a watermark's outline.
     mismatch = 0.6 * np.abs(luma(difference))
+    # White writing on a bright sky is faint, but it is white where the frame is not.
+    whiter = (luma(cover) > WHITE) & (luma(difference) > WHITER)
     for channel in range(3):
         np.maximum(mismatch, np.abs(blur(difference[..., channel], 1.0)), out=mismatch)
     del difference
@@ -101,7 +104,7 @@ def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> 
     allowed = TOLERANCE + CONTRAST_SHARE / 2 * cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window)
     trust = np.clip(3 - 3 * mismatch / allowed, 0, 1) * inside
     # A mismatch on a blank background is no fault of registration, so it gets a wider berth.
-    foreign = (trust == 0) & (inside > 0) & (allowed < 1.25 * TOLERANCE)
+    foreign = ((trust == 0) | whiter) & (inside > 0) & (allowed < 1.25 * TOLERANCE)
     berth = cv2.dilate(foreign.astype(np.uint8), np.ones((BERTH, BERTH), np.uint8))
     return cv2.blur(cv2.erode(trust, window) * (1 - berth), (3, 3))
 

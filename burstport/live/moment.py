@@ -14,6 +14,7 @@ from burstport.live.sampling import Size, fit_within, grid, luma, pixel_grid, re
 THUMBNAIL = 2 * MATCH_GRID
 NEIGHBOURS = 8
 GUIDANCE_STRIDE = 8
+STRETCH = 0.8  # the most that the flow may change from one pixel to the next
 
 # The network's whole-picture stage: two (1, 3, THUMBNAIL, THUMBNAIL) pictures -> guidance and matches.
 Survey = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -33,7 +34,7 @@ class Registered(NamedTuple):
 
     flow: np.ndarray
     picture: np.ndarray  # float32 RGB
-    inside: np.ndarray  # 1 where the cover has the pixel, else 0
+    inside: np.ndarray  # 1 where the cover has the pixel and the flow is sound, else 0
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,9 @@ def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Regis
     height, width = size_of(frame)
     positions = pixel_grid((height, width)) + flow
     inside = to_unit(cv2.inRange(positions, np.array([-1.0, -1.0]), np.array([width, height], float)))
+    # Where the flow tears or folds, it lays down a smear of whatever lies between two places.
+    for steps in ((1, 0), (0, 1)):
+        inside *= cv2.inRange(cv2.Sobel(flow, -1, *steps, scale=1 / 8), np.full(2, -STRETCH), np.full(2, STRETCH)) > 0
     return Registered(flow, sample(to_unit(cover), positions, cv2.INTER_CUBIC), inside)
 
 

@@ -80,7 +80,7 @@ class _World:
             outline = radius * (1 + 0.2 * _noise(size, radius * 0.7, 1, rng))
             texture = np.roll(photo[::-1, ::-1], rng.integers(0, size), axis=(0, 1))
             self.pictures.append(np.dstack([texture, np.clip(outline - distance, 0, 1)]).astype(np.float32))
-            pace = rng.normal(0, rng.choice([0.3, 1.5, 3.0]), 2).astype(np.float32)
+            pace = rng.normal(0, rng.choice([0.3, 1.5, 3.0]) * min(1, min(size) / 512), 2).astype(np.float32)
             self.velocities.append(pace + _noise(size, 48, 2, rng) * rng.uniform(0, 0.4))
 
     def layers(self, softness: float) -> list[np.ndarray]:

@@ -108,7 +108,7 @@ def _preview(frame: av.VideoFrame, side: int) -> np.ndarray:
 
 
 def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
-    """Apply the display matrix, which shows (x, y) at (ax + cy, bx + dy). A front camera's can mirror as well as turn."""
+    """Apply the display matrix, which shows (x, y) at (ax + cy, bx + dy). A front camera's can also mirror."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return picture
