@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 import torch
 from raw_helpers import AveragingEngine
-from safetensors.torch import save_file
-from training_support import save_photo, write_burstsr, write_live2k, write_photos, write_synthetic_burst_val
+from training_support import (
+    save_photo,
+    write_burstsr,
+    write_live2k,
+    write_photos,
+    write_random_vgg,
+    write_synthetic_burst_val,
+)
 from typer.testing import CliRunner
 
 from burstport.burst.baselines import align_and_merge
@@ -110,15 +116,9 @@ def test_photos_too_small_to_score_are_named(tmp_path, caplog):
 def test_lpips_agrees_with_torchmetrics_on_the_same_backbone(tmp_path, monkeypatch):
     import torchvision
     from torchmetrics.functional.image.lpips import _LPIPS
-    from torchvision.models.vgg import cfgs, make_layers
 
-    torch.manual_seed(0)
-    backbone = torch.nn.ModuleDict({"features": make_layers(cfgs["D"])})
-    for layer in backbone.modules():
-        if isinstance(layer, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(layer.weight)
+    backbone = write_random_vgg(tmp_path / "vgg.safetensors")
     monkeypatch.setattr(torchvision.models, "vgg16", lambda weights: backbone)
-    save_file(backbone.state_dict(), tmp_path / "vgg.safetensors")
     a, b = (torch.tensor(Scene(seed).draw(32, 32)).permute(2, 0, 1)[None] for seed in (0, 1))
     theirs = _LPIPS(net="vgg", pnet_rand=True)(a, b, normalize=True).item()
     assert Lpips(tmp_path / "vgg.safetensors")(a, b).item() == pytest.approx(theirs, rel=1e-3)

@@ -264,15 +264,15 @@ def test_float16_trains_with_a_loss_scale(trainer):
 
 def test_muon_moves_a_kernel_by_a_near_orthogonal_matrix():
     torch.manual_seed(0)
-    layer = torch.nn.Conv2d(4, 8, 3).to(memory_format=torch.channels_last)
+    layer = torch.nn.Conv2d(32, 32, 3).to(memory_format=torch.channels_last)
     recipe = Recipe(steps=1, batch=1, patch=8, lr=1e-2, final_lr=1, optimizer="muon")
     spreads = []
     for optimizer in ("muon", "adam"):
         before = layer.weight.detach().clone()
-        layer.weight.grad = torch.randn_like(layer.weight) * torch.logspace(0, -1, 8).view(8, 1, 1, 1)
+        layer.weight.grad = torch.randn_like(layer.weight) * torch.logspace(0, -1, 32).view(32, 1, 1, 1)
         Optimizers(layer, replace(recipe, optimizer=optimizer)).step(0, 0.5)
         spreads.append(torch.linalg.svdvals((layer.weight.detach() - before).flatten(1)))
-    assert 0.06 < spreads[0].min() < spreads[0].max() < 0.13 and spreads[1].min() < 0.06
+    assert 0.06 < spreads[0].min() < spreads[0].max() < 0.13 < spreads[1].max()
 
 
 def test_the_average_smooths_and_gives_the_weights_back():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from training_support import request_for, write_burstsr, write_photos
+from training_support import request_for, write_burstsr, write_live2k, write_photos, write_random_vgg
 
 from burstport.errors import BurstportError
 from burstport.models import build_model, save_weights
@@ -14,6 +14,7 @@ from burstport.train.data.sources import open_engines
 from burstport.train.flow_weights import load_flow_weights
 from burstport.train.loop import Trainer
 from burstport.train.losses import SHADOW_SHARE, linear_light_error, ms_ssim_loss, relativistic_loss
+from burstport.train.perceptual import LOCAL_COPY
 from burstport.train.profiling import profile_steps
 from burstport.train.settings import Settings
 from burstport.train.stages import choose_objective
@@ -95,6 +96,17 @@ def test_a_paper_teacher_and_its_student_see_the_same_burst(photos, tmp_path, mo
     assert all(value.grad is None for value in trainer.objective.teacher.parameters())
     with pytest.raises(BurstportError, match="cannot teach"):
         choose_objective(build_model("mca-ssm:tiny"), settings, torch.float32)
+
+
+def test_lpenet_learns_from_colour_vgg_and_a_paper_teacher(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    monkeypatch.setenv(LOCAL_COPY, str(tmp_path / "vgg.safetensors"))
+    write_random_vgg(tmp_path / "vgg.safetensors")
+    write_live2k(tmp_path / "live2k/0001")
+    save_weights(build_model("lpenet:paper"), teacher := tmp_path / "teacher.safetensors")
+    settings = Settings(tmp_path / "live2k", steps=1, batch=1, patch=64, teacher=teacher, perceptual=True)
+    terms = Trainer(build_model("lpenet:tiny"), tmp_path / "run", settings).step()
+    assert all(terms[name] > 0 for name in ("l1", "teacher", "colour", "perceptual", "gradient"))
 
 
 def test_flow_weights_load_from_a_checkpoint_and_from_basicsr(tmp_path):

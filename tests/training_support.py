@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.torch import save_file
+from torchvision.models.vgg import cfgs, make_layers
 
 from burstport.burst.simulate import simulate_burst
 from burstport.live.simulation import simulate_clip
@@ -29,6 +31,17 @@ def save_photo(path, picture, **options):
 
 def write_photos(folder, count=2, side=200):
     return [save_photo(folder / f"{seed}.png", Scene(seed).draw(side, side)) for seed in range(count)]
+
+
+def write_random_vgg(path):
+    """Stands in for the published VGG-16, whose layout it has."""
+    torch.manual_seed(0)
+    backbone = torch.nn.ModuleDict({"features": make_layers(cfgs["D"])})
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    save_file(backbone.state_dict(), path)
+    return backbone
 
 
 def blobs(side, cell=12, seed=0):

@@ -25,18 +25,18 @@ PARTS = {
 def profile_steps(step: Callable[[], object], device: torch.device) -> dict[str, Any]:
     """Milliseconds a step, and shares by part and by operator, forward and backward together.
 
-    On a GPU these are of the kernels' time.
+    On a GPU these are of the kernels' time. Under `torch.compile`, the network counts as the rest.
     """
     on_gpu = device.type == "cuda"
-    for _ in range(WARM_UP):
-        step()
     with (
         patch.object(state_space, "selective_scan", record_function("burstport::scan")(state_space.selective_scan)),
         patch.object(alignment, "deform_conv2d", record_function("burstport::deform")(alignment.deform_conv2d)),
-        profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler,
     ):
-        for _ in range(STEPS):
+        for _ in range(WARM_UP):
             step()
+        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+            for _ in range(STEPS):
+                step()
     events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
     # A backward node carries the sequence number of the forward operator that made it.
     origins = {event.sequence_nr: part for event in events if event.sequence_nr >= 0 and (part := _part(event, {}))}
