@@ -3,6 +3,7 @@
 import pickle
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -16,7 +17,7 @@ def load_flow_weights(flow_network: nn.Module, path: Path) -> None:
     """Take the flow network of a Burstport checkpoint, or a SpyNet in BasicSR's layout."""
     try:
         safe = path.suffix.lower() == ".safetensors"
-        state = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
+        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("params", state)
         if any(key.startswith("basic_module.") for key in state):
             state = _from_basicsr(state, len(flow_network.get_submodule("levels")))  # type: ignore[arg-type]

@@ -134,7 +134,7 @@ class Trainer:
         terms = self.losses(batch)
         loss = torch.stack(list(terms.values())).sum()
         self.scaler.scale(loss).backward()
-        self.scaler.unscale_(self.optimizers)
+        self.scaler.unscale_(self.optimizers)  # type: ignore[arg-type]
         gradient = torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, LARGEST_GRADIENT)
         terms |= {"loss": loss, "gradient": gradient}
         values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))

@@ -122,7 +122,7 @@ class FlowObjective(RawObjective):
         def supervise(level: nn.Module, inputs: tuple[Tensor], step: Tensor) -> None:
             """Each level on its own, as SpyNet was trained. Its input ends with the coarser levels' flow."""
             flow = (inputs[0][:, 6:].float() + step) * (truth.shape[-1] / step.shape[-1])
-            errors.append(end_point_error(flow, F.adaptive_avg_pool2d(truth, step.shape[2:])))
+            errors.append(end_point_error(flow, F.adaptive_avg_pool2d(truth, (step.shape[2], step.shape[3]))))
 
         with ExitStack() as hooks:
             for level in self.flow_network.get_submodule("levels").children():

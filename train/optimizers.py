@@ -16,7 +16,8 @@ WARM_UP_STEPS = 40
 class Optimizers:
     def __init__(self, module: nn.Module, recipe: Recipe) -> None:
         self.recipe = recipe
-        weights = [layer.weight for layer in module.modules() if _suits_muon(layer) and recipe.optimizer == "muon"]
+        layers = filter(_suits_muon, module.modules()) if recipe.optimizer == "muon" else ()
+        weights = [layer.get_parameter("weight") for layer in layers]
         # Muon takes only matrices, so it updates views that share each kernel's memory.
         self.matrices = {weight: _as_matrix(weight.detach()) for weight in weights}
         self.parameters = [value for value in module.parameters() if value.requires_grad]

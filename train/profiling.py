@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from burstport.models.blocks import alignment, state_space
 
-WARM_UP, STEPS = 3, 3
+WARM_UP = 4
 
 # Marked ranges. All that runs inside one counts towards its part.
 PARTS = {
@@ -32,10 +32,9 @@ def profile_steps(step: Callable[[], object], device: torch.device) -> dict[str,
         patch.object(state_space, "selective_scan", record_function("burstport::scan")(state_space.selective_scan)),
         patch.object(alignment, "deform_conv2d", record_function("burstport::deform")(alignment.deform_conv2d)),
     ):
-        for _ in range(WARM_UP):
-            step()
-        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
-            for _ in range(STEPS):
+        # Warming up under the profiler too, because its records scatter the heap and fresh pages are slow.
+        for _ in range(WARM_UP + 1):
+            with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
                 step()
     events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
     # A backward node carries the sequence number of the forward operator that made it.
@@ -48,7 +47,7 @@ def profile_steps(step: Callable[[], object], device: torch.device) -> dict[str,
     total = parts.total()
     return {
         "device": str(device),
-        "milliseconds": total / STEPS / 1000,
+        "milliseconds": total / 1000,
         "parts": {name: time / total for name, time in parts.most_common()},
         "operators": {name: time / total for name, time in operators.most_common(12)},
     }

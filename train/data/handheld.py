@@ -72,7 +72,7 @@ def load_motion(path: Path, whole_share: float = 0.5) -> HandheldMotion:
 
 def measure_motion(inputs: list[Path]) -> HandheldMotion:
     """From clips, and from folders: the RAW frames or photos of each folder at any depth are one burst."""
-    trajectories = []
+    trajectories: list[np.ndarray] = []
     for source, frames in _captures(inputs):
         before = len(trajectories)
         try:
