@@ -38,7 +38,7 @@ STOPS = 4
 STOCK = "stock"
 PRECISIONS = ["fp16", "int8-weights", "int8", STOCK]
 HEADER = """\
-| network | runtime | precision | loss, dB | tone-mapped | four stops under | ms a tile | speed-up | weight bytes | gate |
+| network | runtime | precision | loss, dB | tone-mapped | four stops under | ms | speed-up | weight bytes | gate |
 |---|---|---|--:|--:|--:|--:|--:|--:|---|"""
 
 Test = Callable[[Engine], dict[str, float]]

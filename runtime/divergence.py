@@ -79,10 +79,26 @@ def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | 
             error = (x - expected).nan_to_num(np.inf).where(x != expected, 0).norm()
             errors.append((step["module"], float(error / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-20))))
 
-    outputs = load_reference(bundle.path(simulation), compare)(*case.inputs)
+    with _fast_halves():
+        outputs = load_reference(bundle.path(simulation), compare)(*case.inputs)
     results = zip(outputs, case.outputs, entry.outputs, strict=True)
     if not any(not np.isfinite(x).all() or shortfalls(measure(x, y, spec.kind), gate) for x, y, spec in results):
         return None
     highest = np.maximum.accumulate([0, *(error for _, error in errors)])
     far_off = np.flatnonzero(highest[1:] > DIVERGED * gate.relative_error)
     return errors[far_off[0] if len(far_off) else np.diff(highest).argmax()][0] or bundle.manifest.name
+
+
+def _fast_halves() -> Any:
+    """A context in which fp16 products are done in fp32 and rounded. Most processors have no fast kernel for them."""
+    import torch
+
+    products = (torch.ops.aten.convolution.default, torch.ops.aten.linear.default, torch.ops.aten.bmm.default)
+
+    class Widening(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if function in products and args[0].dtype == torch.float16:
+                return function(*(x.float() if isinstance(x, torch.Tensor) else x for x in args)).half()
+            return function(*args, **kwargs or {})
+
+    return Widening()

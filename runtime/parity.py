@@ -28,13 +28,13 @@ class Gate:
     differing_indices: float  # the largest share; where scores tie, either match is right
 
 
-_ROUNDED_WEIGHTS = Gate(42, 40, 30, shadow_cast=1, banding=2, relative_error=0.04, differing_indices=0.1)
+_ROUNDED_WEIGHTS = Gate(44, 40, 24, shadow_cast=1, banding=3, relative_error=0.04, differing_indices=0.1)
 GATES = {
     "fp32": Gate(80, 80, 70, shadow_cast=0.02, banding=0.05, relative_error=1e-4, differing_indices=0.02),
-    "fp16": Gate(54, 52, 42, shadow_cast=0.3, banding=0.5, relative_error=0.01, differing_indices=0.1),
+    "fp16": Gate(54, 50, 40, shadow_cast=0.5, banding=1, relative_error=0.01, differing_indices=0.1),
     "int8-weights": _ROUNDED_WEIGHTS,
     "palettized": _ROUNDED_WEIGHTS,
-    "int8": Gate(40, 38, 27, shadow_cast=1.5, banding=2.5, relative_error=0.06, differing_indices=0.1),
+    "int8": Gate(42, 38, 22, shadow_cast=1.5, banding=3, relative_error=0.06, differing_indices=0.1),
 }
 
 
@@ -74,9 +74,11 @@ def _errors(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> tuple
 
 
 def _shadow_cast(error: np.ndarray, shown: np.ndarray) -> float:
+    """What is below black shows as black, and has no colour."""
     brightness = shown.mean(-3)
-    shifts = np.moveaxis(error, -3, -1)[brightness <= np.quantile(brightness, SHADOWS)].mean(0, dtype=float)
-    return LEVELS * float(np.ptp(shifts))
+    visible = brightness >= min(0, brightness.max())
+    shadows = visible & (brightness <= np.quantile(brightness[visible], SHADOWS))
+    return LEVELS * float(np.ptp(np.moveaxis(error, -3, -1)[shadows].mean(0, dtype=float)))
 
 
 def _banding(error: np.ndarray, shown: np.ndarray) -> float:

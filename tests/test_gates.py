@@ -41,7 +41,7 @@ def test_steps_on_a_gradient_fail_and_are_measured_in_levels():
 
 def test_one_spoilt_region_fails():
     spoilt = picture()
-    spoilt[..., 100:116, 100:116] += 0.3 * grain(0.3)[..., :16, :16]
+    spoilt[..., 100:116, 100:116] += grain(0.1)[..., :16, :16]
     assert missed(spoilt, picture()) == ["worst"]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from export_helpers import lowered
 from hypothesis import given
 from hypothesis import strategies as st
 from quantization_helpers import Restorer, conv, decide, layer_precisions, pictures, plain_graph
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
 
 from burstport.export.graph import module_name
+from burstport.export.lowerings import constants
 from burstport.export.quantization import fake_quantize
 from burstport.export.quantization.budget import search
 from burstport.export.quantization.decision import BudgetError
@@ -85,7 +87,7 @@ def test_the_picture_itself_is_never_rounded():
     dark = (pictures(1)[0][0] / 1000,)
     for precision in ("int8", "fp16"):
         decision = decide(module, precision, pictures())
-        assert set(layer_precisions(decision.summary).values()) == {precision}
+        assert layer_precisions(decision.summary)["refine"] == precision
         np.testing.assert_array_equal(run(decision.simulation, dark)[0], dark[0])
 
 
@@ -141,7 +143,7 @@ class Fragile(nn.Module):
 @pytest.mark.parametrize("max_drop", [0.1, None])
 def test_only_the_sensitive_layer_is_kept_with_or_without_a_budget(max_drop):
     summary = decide(Fragile(), "int8", pictures(2), max_drop).summary
-    assert layer_precisions(summary) == {"first": "int8", "fragile": "too sensitive", "last": "int8"}
+    assert layer_precisions(summary) == {"first": "int8", "fragile": "too sensitive", "last": "makes the picture"}
     assert max(summary.layers, key=lambda layer: layer.drop).module == "fragile"
     assert 0 < summary.drop <= 0.1
 
@@ -167,6 +169,13 @@ def test_a_range_holds_zero_and_nearly_every_value(scale, offset, symmetric):
     assert low <= 0 <= high and (low == -high or not symmetric)
     assert ((x < low) | (x > high)).float().mean() < 0.002
     assert high - low <= 2.001 * x.abs().max()
+
+
+def test_a_weight_that_is_broadcast_over_a_batch_is_stored_once():
+    weight, x = torch.randn(4, 8, 32), torch.randn(10, 4, 32, 5)
+    program, _ = lowered(lambda x: weight @ x, [x], [constants.repeated_constant])
+    assert sum(tensor.numel() for tensor in program.buffers()) == weight.numel() + len(x)
+    np.testing.assert_allclose(run(program, [x])[0], weight @ x, atol=1e-5)
 
 
 def test_training_sees_int8_and_leaves_the_network_as_it_was():

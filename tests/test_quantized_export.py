@@ -12,14 +12,14 @@ from quantization_helpers import SIDE, Restorer, conv, layer_precisions, picture
 from torch import nn
 from typer.testing import CliRunner
 
-from burstport.bundle import Bundle
+from burstport.bundle import Bundle, Case
 from burstport.cli.main import app
 from burstport.errors import BurstportError
 from burstport.export import export
 from burstport.export.quantization import balance
 from burstport.export.quantization.calibration import gather_samples
 from burstport.export.request import check_request
-from burstport.export.subject import describe
+from burstport.export.subject import describe, run
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
 from burstport.runtime.divergence import first_diverging_layer
@@ -66,7 +66,7 @@ def test_weights_are_stored_small(exported, target, precision):
 
 
 def test_onnx_runtime_leaves_a_float_layer_between_int8_ones_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(balance, "LEAST_BENEFIT", np.inf)  # its products would hide the layer too
+    monkeypatch.setattr(balance, "LEAST_BENEFIT", np.inf)  # its product would hide the layer too
     torch.manual_seed(0)
     module = nn.Sequential(conv(3, 32), conv(32, 32), nn.Conv2d(32, 32, 3, groups=32), conv(32, 32))
     bundle = export(module, pictures(1)[0], tmp_path / "out", "onnx", "int8", calibration=pictures(1))
@@ -119,6 +119,13 @@ def test_verify_names_the_layer_that_clips(tmp_path):
     result = verify(export(Late(), dark[0], tmp_path, "onnx", "int8", calibration=dark))
     assert not result.passed and result.diverging_layer == "second"
     assert [check.case for check in result.checks if not check.problems] == ["traced", "dark"]
+
+
+def test_an_fp16_overflow_on_new_inputs_is_traced_to_its_layer(exported):
+    bundle, inputs = exported("onnx", "fp16"), [PICTURE * 3e5]
+    case = Case("too bright", inputs, run(Restorer().eval(), [torch.from_numpy(inputs[0])]))
+    assert first_diverging_layer(bundle, "forward", case) == "first"
+    assert first_diverging_layer(bundle, "forward", bundle.golden("forward", "other")) is None
 
 
 def test_own_network_is_refused_without_calibration(tmp_path):

@@ -1,14 +1,14 @@
-"""Evening out the channels of tensors that enter or leave int8, where all of them must share one scale."""
+"""Evening out the channels of a tensor that enters int8, where all of them must share one scale."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ..graph import add_call, add_constant, aten, shape, tidy, value
+from ..graph import add_call, add_constant, aten, tidy, value
 from .arithmetic import Arithmetic
-from .layers import bias_of, is_transposed, source_of, weight_of
+from .layers import is_plain_convolution, source_of, weight_of
 from .region import Region, find_region
 from .watching import Inputs, watch
 
@@ -16,28 +16,33 @@ LARGEST_GAIN = 16  # a channel that calibration found quiet may be louder elsewh
 LEAST_BENEFIT = 1.7  # the factor by which rounding noise must fall, to be worth a pass over the tensor
 
 
-def balance_channels(program: GraphModule, layers: Collection[Node], samples: Sequence[Inputs]) -> None:
-    """Amplify quiet channels on one side of the boundary, and undo that on the other. In float, nothing changes."""
-    entering, leaving = boundary_layers(find_region(program, layers, Arithmetic()))
-    peaks: dict[Node, list[Tensor]] = {node: [] for node in (*map(source_of, entering), *leaving)}
-    for inputs in samples if peaks else ():
-        watch(program, inputs, lambda node, x: peaks[node].append(channel_peaks(x)) if node in peaks else None)
-    gains = {layer: input_gains(peaks[source_of(layer)], value(weight_of(layer))) for layer in entering}
-    for layer, gain in gains.items():
-        if gain is not None:
-            _amplify_input(layer, gain)
-    for layer in leaving:
-        if (gain := output_gains(peaks[layer])) is not None:
-            _amplify_output(layer, gain)
+def balance_inputs(
+    program: GraphModule, chosen: Mapping[Node, str], arithmetic: Arithmetic, samples: Sequence[Inputs]
+) -> None:
+    """Amplify quiet channels, and shrink their weights to match. In float, nothing changes."""
+    region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, arithmetic)
+    layers = [layer for layer in (chosen if arithmetic.dynamic else region.layers) if reads_floats(layer, region)]
+    peaks = gather_peaks(program, map(source_of, layers), samples)
+    for layer in layers:
+        weight, graph = value(weight_of(layer)), program.graph
+        if (gains := input_gains(peaks[source_of(layer)], weight)) is not None:
+            with graph.inserting_before(layer):
+                amplified = add_call(graph, aten.mul.Tensor, (source_of(layer), add_constant(graph, gains)), layer)
+                layer.args = (amplified, add_constant(graph, weight / gains, learned=True), *layer.args[2:])
     tidy(program)
 
 
-def boundary_layers(region: Region) -> tuple[list[Node], list[Node]]:
-    """The plain convolutions that read floats, and those whose results are read only as floats."""
-    plain = [x for x in region.layers if x.target is aten.convolution.default and x.args[8] == 1]
-    plain = [x for x in plain if len(shape(x)) == 4 and not is_transposed(x)]
-    entering = [x for x in plain if source_of(x) not in region.writes]
-    return entering, [x for x in plain if not any(user in region.reads for user in x.users)]
+def reads_floats(layer: Node, region: Region) -> bool:
+    """Whether it is a plain convolution whose input is rounded for it alone."""
+    return is_plain_convolution(layer) and source_of(layer) not in region.writes
+
+
+def gather_peaks(program: GraphModule, tensors: Iterable[Node], samples: Sequence[Inputs]) -> dict[Node, list[Tensor]]:
+    """Each channel's peak in each sample."""
+    peaks: dict[Node, list[Tensor]] = {node: [] for node in tensors}
+    for inputs in samples if peaks else ():
+        watch(program, inputs, lambda node, x: peaks[node].append(channel_peaks(x)) if node in peaks else None)
+    return peaks
 
 
 def channel_peaks(x: Tensor) -> Tensor:
@@ -45,32 +50,7 @@ def channel_peaks(x: Tensor) -> Tensor:
 
 
 def input_gains(peaks: list[Tensor], weight: Tensor) -> Tensor | None:
-    """A gain for each channel, from its peak in each sample, or None if the channels are even enough."""
-    return _gains(peaks, weight.square().sum((0, 2, 3)))
-
-
-def output_gains(peaks: list[Tensor]) -> Tensor | None:
-    return _gains(peaks, torch.ones_like(peaks[0]))
-
-
-def _gains(peaks: list[Tensor], importance: Tensor) -> Tensor | None:
-    loudness = torch.stack(peaks).norm(dim=0)
+    """(1, channels, 1, 1), from each channel's peak in each sample, or None if they are even enough."""
+    loudness, importance = torch.stack(peaks).norm(dim=0), weight.square().sum((0, 2, 3))
     gains = (loudness.max() / loudness).clamp(max=LARGEST_GAIN)
-    return gains if importance.sum() > LEAST_BENEFIT * (importance / gains**2).sum() else None
-
-
-def _amplify_input(layer: Node, gains: Tensor) -> None:
-    graph, gains = layer.graph, gains.view(1, -1, 1, 1)
-    with graph.inserting_before(layer):
-        amplified = add_call(graph, aten.mul.Tensor, (source_of(layer), add_constant(graph, gains)), layer)
-        layer.args = (amplified, add_constant(graph, value(weight_of(layer)) / gains, learned=True), *layer.args[2:])
-
-
-def _amplify_output(layer: Node, gains: Tensor) -> None:
-    """The node becomes the product that undoes the gain, so that its name still stands for the same values."""
-    graph, bias = layer.graph, bias_of(layer)
-    with graph.inserting_before(layer):
-        weight = add_constant(graph, value(weight_of(layer)) * gains.view(-1, 1, 1, 1), learned=True)
-        bias = bias and add_constant(graph, value(bias) * gains, learned=True)
-        amplified = add_call(graph, aten.convolution.default, (source_of(layer), weight, bias, *layer.args[3:]), layer)
-        layer.target, layer.args = aten.mul.Tensor, (amplified, add_constant(graph, 1 / gains.view(1, -1, 1, 1)))
+    return gains.view(1, -1, 1, 1) if importance.sum() > LEAST_BENEFIT * (importance / gains**2).sum() else None

@@ -8,7 +8,9 @@ from torch.nn.utils import fuse_conv_bn_weights
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_constant, shape, value
 from ..lowerings import Lowering, matmul
-from .layers import bias_of, is_transposed, learned_layers, size, source_of, weight_of, why_exact
+from .arithmetic import Arithmetic
+from .exact import find_last_layers
+from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, size, source_of, weight_of, why_exact
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
 LEAST_WORK_PER_VALUE = 20
@@ -16,18 +18,28 @@ LEAST_SHARE_OF_WORK = 0.005
 FLOAT_SHARE_OF_WEIGHTS = 0.04  # the smallest layers, which together hold this much, are not worth rounding
 
 
-def choose_int8(program: GraphModule, precision: str) -> dict[Node, str]:
+def choose_int8(program: GraphModule, precision: str, arithmetic: Arithmetic) -> dict[Node, str]:
     """The layers to reduce, each to "int8" or "int8-weights". Nodes must have their `exact` tags."""
     layers = learned_layers(program)
     free = [x for x in layers if (x.target is DEFORM_CONV or not why_exact(x)) and _has_channel_scales(x)]
     work = sum(map(multiply_adds, layers))
-    chosen = {x: "int8" for x in free if precision == "int8" and _int8_is_faster(x, work)}
+    # 256 levels there are colour noise in the picture, which white balance and the tone curve then amplify.
+    last = find_last_layers(program) if arithmetic.between_layers else set()
+    chosen = {x: "int8" for x in free if precision == "int8" and x not in last and _int8_is_faster(x, work)}
 
-    rest = sorted((x for x in free if x not in chosen), key=lambda x: size(weight_of(x)))
+    rest = [x for x in free if x not in chosen and (x.target is DEFORM_CONV or takes_int8_weights(x, arithmetic))]
+    rest.sort(key=lambda x: size(weight_of(x)))
     allowance = FLOAT_SHARE_OF_WEIGHTS * sum(size(weight_of(x)) for x in layers)
     held = itertools.accumulate(size(weight_of(x)) for x in rest)
     chosen |= {x: "int8-weights" for x, total in zip(rest, held, strict=True) if total > allowance}
     return {layer: chosen[layer] for layer in layers if layer in chosen}
+
+
+def takes_int8_weights(layer: Node, arithmetic: Arithmetic) -> bool:
+    """Dynamic kernels exist only for linear maps and dense 2-D convolutions."""
+    if not arithmetic.dynamic or layer.target is aten.linear.default:
+        return True
+    return is_plain_convolution(layer) and shape(weight_of(layer))[1] > 1
 
 
 def _has_channel_scales(layer: Node) -> bool:

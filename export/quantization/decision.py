@@ -12,11 +12,11 @@ from burstport.errors import BurstportError
 from ..cost import multiply_adds
 from ..graph import calls, module_name
 from .arithmetic import INTEGER, Arithmetic
-from .balance import balance_channels
+from .balance import balance_inputs
 from .budget import ASSUMED_PSNR, DropMeter, search
 from .calibration import Sample
 from .choice import choose_int8
-from .exact import find_unsafe_in_fp16, tag_exact
+from .exact import find_last_layers, find_unsafe_in_fp16, tag_exact
 from .half import find_too_large, write_fp16
 from .layers import learned_layers, precision_of, size, tag, weight_of, why_exact
 from .ranges import Histograms
@@ -55,7 +55,8 @@ class Decision:
         self.simulation: GraphModule  # rounds as a target will, and has the captured graph's node names
         drop = self._decide_int8(samples, kinds, max_drop) if precision in INTEGER else self._decide_fp16()
         assumed = drop is not None and any(sample.truth is None for sample in samples)
-        layers = list(map(self._describe, learned_layers(program)))
+        last = find_last_layers(program)
+        layers = [self._describe(layer, layer in last) for layer in learned_layers(program)]
         self.summary = Quantization(layers, drop, max_drop, ASSUMED_PSNR if assumed else None)
 
     def refuse_if_nothing_is_reduced(self) -> None:
@@ -91,9 +92,9 @@ class Decision:
         self.simulation = self._simulate()
 
     def _decide_int8(self, samples: Sequence[Sample], kinds: Sequence[OutputKind], max_drop: float | None) -> float:
-        chosen, meter = choose_int8(self._program, self.precision), DropMeter(self._program, samples, kinds)
-        balance_channels(self._program, {x for x in chosen if chosen[x] == "int8"}, self._seen.samples)
-        chosen = choose_int8(self._program, self.precision)
+        meter = DropMeter(self._program, samples, kinds)
+        chosen = choose_int8(self._program, self.precision, self._arithmetic)
+        balance_inputs(self._program, chosen, self._arithmetic, self._seen.samples)
         region = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, self._arithmetic)
         self._seen.gather(self._program, {*region.reads, *(x for group in region.shared for x in group)})
 
@@ -110,9 +111,10 @@ class Decision:
         self.simulation = reduce(chosen.keys() - found.kept)
         return found.drop
 
-    def _describe(self, layer: Node) -> Layer:
+    def _describe(self, layer: Node, is_last: bool) -> Layer:
         precision = precision_of(layer)
         reason = "too sensitive" if layer in self._kept else why_exact(layer)
-        reason = reason or ("" if precision == self.precision else "too little work to gain")
+        if not reason and precision != self.precision:
+            reason = "makes the picture" if is_last and self.precision == "int8" else "too little to gain"
         weights, alone = size(weight_of(layer)), self._alone.get(layer)
         return Layer(module_name(layer), precision, reason, multiply_adds(layer), weights, alone)

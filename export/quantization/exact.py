@@ -44,6 +44,11 @@ def tag_exact(program: GraphModule) -> None:
         tag(node, exact=reason)
 
 
+def find_last_layers(program: GraphModule) -> set[Node]:
+    """The learned layers whose results go into the image skip, and so straight into the picture."""
+    return set(filter(mixes_learned, _upstream(_image_skip(program))))
+
+
 def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:
     """The nodes that fp16's 11 bits or its range, 6e-5 to 65,504, would spoil besides."""
     nodes, after_layer = calls(program), set()

@@ -40,6 +40,12 @@ def is_transposed(layer: Node) -> bool:
     return layer.target is aten.convolution.default and bool(layer.args[6])
 
 
+def is_plain_convolution(layer: Node) -> bool:
+    """2-D, not transposed, and in one group."""
+    is_flat = layer.target is aten.convolution.default and len(shape(layer)) == 4
+    return is_flat and not is_transposed(layer) and layer.args[8] == 1
+
+
 def mixes_learned(node: Node) -> bool:
     """True of any product with trained weights, in whatever form."""
     return multiply_adds(node) > 0 and any(map(is_learned, node.all_input_nodes))

@@ -17,9 +17,10 @@ from torchao.quantization.pt2e.quantizer import (
 )
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
-from ..graph import DEFORM_CONV, aten, blank, is_constant, shape, tidy, value
+from ..graph import blank, is_constant, tidy, value
 from .arithmetic import Arithmetic
-from .layers import is_transposed, learned_layers, precision_of, source_of, weight_of
+from .choice import takes_int8_weights
+from .layers import learned_layers, precision_of, source_of, weight_of
 from .ranges import Grid, Histograms, channel_axis, choose_grids, integer_weight_scales, weight_scales
 from .region import find_region
 
@@ -56,12 +57,8 @@ class PictureQuantizer(Quantizer):
         """Only what the targets take is annotated."""
 
     def _has_only_int8_weights(self, layer: Node) -> bool:
-        if precision_of(layer) != "int8-weights" or not self.arithmetic.rounds_weights:
-            return False
-        if not self.arithmetic.dynamic or layer.target is aten.linear.default:
-            return True
-        plain = layer.target is not DEFORM_CONV and len(shape(layer)) == 4 and not is_transposed(layer)
-        return plain and layer.args[8] == 1 and shape(weight_of(layer))[1] > 1
+        is_tagged = precision_of(layer) == "int8-weights" and self.arithmetic.rounds_weights
+        return is_tagged and takes_int8_weights(layer, self.arithmetic)
 
     def _activation(self, grid: Grid) -> FixedQParamsQuantizationSpec:
         dtype, low = (torch.uint8, 0) if self.arithmetic.activations == "uint8" else (torch.int8, -128)

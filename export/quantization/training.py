@@ -16,7 +16,7 @@ from ..graph import module_name
 from ..lowerings import lower
 from ..subject import inference_mode
 from .arithmetic import Arithmetic
-from .balance import boundary_layers, channel_peaks, input_gains, output_gains
+from .balance import channel_peaks, input_gains, reads_floats
 from .choice import PLAIN_LAYERS, choose_int8
 from .exact import tag_exact
 from .ranges import SMALLEST_SCALE, best_range, histogram
@@ -29,7 +29,6 @@ class _Role:
     """Where a layer stands in the exported graph."""
 
     enters: bool
-    leaves: bool
     before_relu: bool
 
 
@@ -37,7 +36,7 @@ class _Rounding:
     """To 256 levels. Gradients pass through the rounding, and stop where a value is clipped."""
 
     def __init__(self, seen: list[Tensor], gains: Tensor | None) -> None:
-        gain = seen[0].new_ones(()) if gains is None else gains.view(1, -1, 1, 1)
+        gain = seen[0].new_ones(()) if gains is None else gains
         low, high = best_range([histogram(x * gain) for x in seen], symmetric=False)
         scale = max((high - low) / 255, SMALLEST_SCALE)
         self.step, self.lowest = scale / gain, round(low / scale)
@@ -65,12 +64,11 @@ def _int8_layers(network: Network) -> dict[nn.Module, _Role]:
         program = capture(entry.module, entry.make_inputs(Scene()))
         lower(program, PLAIN_LAYERS)
         tag_exact(program)
-        layers = {layer for layer, precision in choose_int8(program, "int8").items() if precision == "int8"}
-        region = find_region(program, layers, Arithmetic())
-        entering, leaving = boundary_layers(region)
+        chosen = choose_int8(program, "int8", Arithmetic())
+        region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, Arithmetic())
         for node in region.layers:
             if isinstance(layer := own.module.get_submodule(module_name(node)), nn.Conv2d | nn.Linear):
-                roles[layer] = _Role(node in entering, node in leaving, node not in region.writes)
+                roles[layer] = _Role(reads_floats(node, region), node not in region.writes)
     return roles
 
 
@@ -94,9 +92,8 @@ def _record(
 def _simulate(layer: nn.Module, role: _Role, inputs: list[Tensor], results: list[Tensor], hooks: ExitStack) -> None:
     weight = layer.get_parameter("weight")
     gains = input_gains(list(map(channel_peaks, inputs)), weight.detach()) if role.enters else None
-    round_input = _Rounding(inputs, gains)
-    round_result = _Rounding(results, output_gains(list(map(channel_peaks, results))) if role.leaves else None)
-    gain = 1.0 if gains is None else gains.view(1, -1, 1, 1)
+    round_input, round_result = _Rounding(inputs, gains), _Rounding(results, None)
+    gain = 1.0 if gains is None else gains
 
     def before(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         largest = (weight.detach() / gain).abs().amax(tuple(range(1, weight.dim())), keepdim=True)

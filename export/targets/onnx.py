@@ -8,7 +8,7 @@ import torch
 from burstport.errors import BurstportError
 
 from ..graph import DEFORM_CONV, to_exported_program
-from ..lowerings import Lowering, deform, grids, indexing, layouts, matmul, scan, warp, windows
+from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, scan, warp, windows
 from ..quantization.arithmetic import Arithmetic
 from ..quantization.onnx_runtime import shield_float_layers
 from .target import Converted, Job, Target
@@ -22,6 +22,7 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
 }
 LOWERINGS = (
     scan.scan_lanes,
+    constants.repeated_constant,
     matmul.attention,
     matmul.linear,
     windows.overlapping_windows,
@@ -39,6 +40,7 @@ def convert_for_runtime(job: Job) -> Converted:
 
 def convert(job: Job) -> Converted:
     import onnx_ir
+    import onnxscript
 
     exported = to_exported_program(job.program)
     try:
@@ -48,12 +50,14 @@ def convert(job: Job) -> Converted:
             output_names=[spec.name for spec in job.outputs],
             opset_version=OPSET,
             custom_translation_table=TRANSLATIONS,
+            optimize=False,
             verbose=False,
         )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise BurstportError(f"ONNX has no form for part of this network: {cause}") from error
     assert program is not None
+    onnxscript.optimizer.optimize_ir(program.model, output_size_limit=constants.WORTH_SHRINKING)
     modules = {n.name: n.meta.get("custom", {}).get("module", "") for n in program.exported_program.graph.nodes}  # type: ignore[union-attr]
     nodes = {}
     for node in program.model.graph:
