@@ -74,7 +74,9 @@ def _scan_lanes(totals: Tensor, decays: Tensor) -> tuple[Tensor, Tensor]:
     sequences, lanes, size = totals.shape
     if lanes % 2:
         totals, decays = F.pad(totals, (0, 0, 0, 1)), F.pad(decays, (0, 0, 0, 1), value=1)
-    (first, second), (first_decay, second_decay) = (x.reshape(sequences, -1, 2 * size).chunk(2, 2) for x in (totals, decays))
+    (first, second), (first_decay, second_decay) = (
+        x.reshape(sequences, -1, 2 * size).chunk(2, 2) for x in (totals, decays)
+    )
     pairs = second + second_decay * first
     if lanes <= 2:
         return F.pad(first, (0, 0, 1, 0)), pairs

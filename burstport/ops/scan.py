@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from burstport.ops.recurrence import recurrence
+
+MOST_KEPT_STATES = 2**25  # autograd keeps about six tensors of this many values
 
 
 def selective_scan(
@@ -42,7 +45,7 @@ def selective_scan(
     A, B, C = (m.to(state_type) for m in (A, B, C))
     B, C = (m[:, None] if m.dim() == 3 else m for m in (B, C))
     with torch.autocast(u.device.type, enabled=False):
-        y, last = (torch.ops.burstport.scan if torch.compiler.is_exporting() else recurrence)(u, delta, A, B, C)
+        y, last = (torch.ops.burstport.scan if torch.compiler.is_exporting() else _within_memory)(u, delta, A, B, C)
     if A.is_complex():
         y = 2 * y.real
 
@@ -51,6 +54,20 @@ def selective_scan(
     if z is not None:
         y = y * F.silu(z)
     return (y.to(given), last) if return_last_state else y.to(given)
+
+
+def _within_memory(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
+    """A large scan keeps only its inputs for the backward pass, which computes it again, a few sequences at a time."""
+    if not torch.is_grad_enabled() or u.numel() * A.shape[1] <= MOST_KEPT_STATES:
+        return recurrence(u, delta, A, B, C)
+    count = max(1, MOST_KEPT_STATES // (u[0].numel() * A.shape[1]))
+    parts = [
+        checkpoint(
+            recurrence, *(m if m.dim() == 2 else m[at : at + count] for m in (u, delta, A, B, C)), use_reentrant=False
+        )
+        for at in range(0, len(u), count)
+    ]
+    return torch.cat([y for y, _ in parts]), torch.cat([last for _, last in parts])
 
 
 def _check_shapes(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> None:
