@@ -122,7 +122,7 @@ def _print_timeline(latency: "Latency") -> None:
         until = latency.conditions[-1].seconds * part / len(latency.timeline_ms)
         latest = [condition for condition in latency.conditions if condition.seconds <= until + 1e-6][-1]
         change = milliseconds / latency.timeline_ms[0] - 1
-        table.add_row(f"{until:.0f} s", f"{milliseconds:.2f}", f"{change:+.0%}", _describe_condition(latest))
+        table.add_row(f"{round(until, 1):g} s", f"{milliseconds:.2f}", f"{change:+.0%}", _describe_condition(latest))
     results.print(table)
 
 

@@ -133,7 +133,7 @@ def _warnings(latency: Latency, outcome: Outcome, sustained: float | None) -> It
         yield "The device throttled during the runs."
     if latency.slowdown is not None and latency.slowdown > NOTABLE_SLOWDOWN:
         yield f"It ended {latency.slowdown:.0%} slower than it began."
-    elif latency.noisy:
+    if latency.noisy and not latency.throttled:
         yield f"The timing is noisy: its spread is {latency.spread:.0%}. Close other programs, or choose --cores."
     if sustained and (lasted := outcome.reply.timing_ended - outcome.reply.timing_began) < 0.99 * sustained:
         yield f"It reached the limit of {len(latency.runs_ms):,} runs after {lasted:.0f} s."

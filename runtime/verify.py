@@ -74,10 +74,11 @@ def judge(entry_point: str, specs: list[TensorSpec], case: Case, outputs: list[n
         return [Check(entry_point, case.name, "outputs", {}, [f"there are {len(outputs)}, not {len(specs)}"])]
     checks = []
     for spec, actual, expected in zip(specs, outputs, case.outputs, strict=True):
+        figures: dict[str, float] = {}
         if actual.shape != expected.shape:
-            figures, problems = {}, [f"its shape is {actual.shape}, not {expected.shape}"]
+            problems = [f"its shape is {actual.shape}, not {expected.shape}"]
         elif not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-            figures, problems = {}, ["it holds NaN or infinity"]
+            problems = ["it holds NaN or infinity"]
         else:
             figures = measure(actual, expected, spec.kind)
             problems = shortfalls(figures, gate)

@@ -52,7 +52,11 @@ def tiny_bundle(tmp_path_factory):
     @functools.cache
     def export_once(model, precision="fp32"):
         torch.manual_seed(0)
-        return export(load_model(f"{model}:tiny"), None, tmp_path_factory.mktemp(model) / "b", "executorch", precision)
+        network = load_model(f"{model}:tiny")
+        for parameter in network.parameters():
+            if not parameter.any():  # untrained, the last layers are zero, and would hide every error before them
+                torch.nn.init.normal_(parameter, std=0.01)
+        return export(network, None, tmp_path_factory.mktemp(model) / "b", "executorch", precision)
 
     return export_once
 

@@ -20,6 +20,7 @@ def test_each_network_passes(burstport, tiny_bundle, model, precision):
     status, output, _ = burstport("verify", tiny_bundle(model, precision).folder, "--device", "qemu", "--json")
     result = json.loads(output)
     assert (status, result["problems"], result["evidence"]) == (0, [], "emulated")
+    assert (result["worst"]["psnr"] > 110) == (precision == "fp32"), "the layers' rounding must reach the picture"
 
 
 def test_it_is_given_no_latency(burstport, tiny_bundle):

@@ -80,6 +80,16 @@ def test_a_damaged_artifact_fails_verify_and_is_not_timed(bundle):
         bench(bundle)
 
 
+def test_a_wrong_output_is_traced_by_verify_and_flagged_by_bench(bundle):
+    artifact, weights = bundle.artifacts["forward"], bundle.entry("forward").fingerprints[0]
+    data = bytearray(artifact.read_bytes())
+    data[data.index(bytes.fromhex(weights.start)) + 23] ^= 0x80  # the sign of one weight
+    artifact.write_bytes(data)
+    write_manifest(bundle.folder, bundle.manifest)
+    assert verify(bundle, save=False).diverging_layer == "conv"
+    assert "is wrong here" in bench(bundle, iterations=1).warnings[0]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
