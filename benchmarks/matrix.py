@@ -16,8 +16,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 from burstport.export import export
@@ -32,7 +30,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "targets.md"
 NETWORKS = [*MODELS, *(f"{model}:paper" for model in MODELS)]
 PRECISIONS = ["fp16", "int8", "fp32", "int8-weights", "palettized"]
-PAPER_CELLS = {("coreml", "fp16"), ("tensorrt", "fp16")}
+PAPER_CELLS = {("coreml", "fp32"), ("tensorrt", "fp32")}
 # Qualcomm's simulator takes minutes for each whole tile.
 SIMULATED_TILES = {"mfsr-gan": 48, "mca-ssm": 48, "lpenet": 128}
 
@@ -44,15 +42,6 @@ def cells(network: str) -> Iterator[tuple[str, str]]:
                 yield target, precision
 
 
-def open_network(name: str) -> Network:
-    """Layers that start at zero get seeded weights, or an untrained network would hide all that feeds them."""
-    network, generator = load_model(name), torch.Generator().manual_seed(0)
-    for weights in network.parameters():
-        if not network.trained and not weights.any():
-            weights.data.normal_(0, 0.01, generator=generator)
-    return network
-
-
 def weights_digest(network: Network) -> str:
     digest = hashlib.sha256()
     for tensor in network.state_dict().values():
@@ -61,7 +50,7 @@ def weights_digest(network: Network) -> str:
 
 
 def run_cell(name: str, target: str, precision: str) -> dict[str, Any]:
-    network = open_network(name)
+    network = load_model(name)
     if target == "executorch-qnn":
         with_tile(network, SIMULATED_TILES[name])
     with tempfile.TemporaryDirectory() as folder:
@@ -136,7 +125,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help=f"replace the table in {PAGE.name}")
     chosen = parser.parse_args()
 
-    digests, failed = {name: weights_digest(open_network(name)) for name in NETWORKS}, False
+    digests, failed = {name: weights_digest(load_model(name)) for name in NETWORKS}, False
     wanted = [
         (n, t, p) for p in chosen.precisions for n in chosen.networks for t in chosen.targets if (t, p) in cells(n)
     ]

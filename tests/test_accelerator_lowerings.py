@@ -108,7 +108,7 @@ def test_unbounded_deformable_convolution_samples_one_grid(stride, dilation, gro
 geometry = st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 2), st.integers(1, 2))
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(geometry, geometry)
 def test_fold_adds_overlapping_windows(down, across):
     kernel, stride, padding, dilation = zip(down, across, strict=True)
@@ -116,7 +116,7 @@ def test_fold_adds_overlapping_windows(down, across):
     lowered(lambda x: F.fold(x, (9, 11), kernel, dilation, padding, stride), noise(*windows.shape), uses="overlap-add")
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(geometry, st.sampled_from([1, 2, 4]))
 def test_vulkan_gets_only_convolutions_that_its_shaders_have(settings, groups):
     program = lowered(

@@ -136,6 +136,7 @@ def test_the_replay_knows_the_usual_layers(tmp_path):
         nn.BatchNorm2d(6),
         nn.Upsample(scale_factor=2),
         nn.GELU(),
+        nn.SiLU(),
         nn.Upsample((15, 9), mode="bilinear", align_corners=True),
         nn.LayerNorm(9),
     ).eval()

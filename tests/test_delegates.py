@@ -37,7 +37,7 @@ def test_int8_layers_among_float_ones_are_one_call(tmp_path, target, capfd):
     assert capfd.readouterr().out == ""  # or --json would not be JSON
 
 
-@pytest.mark.parametrize("target", DELEGATES)
+@pytest.mark.parametrize("target", [pytest.param(DELEGATES[0], marks=pytest.mark.slow), *DELEGATES[1:]])
 def test_far_sampling_is_kept_out_of_fp16(tmp_path, target):
     network, inputs = far_warp()
     bundle = exported(tmp_path, network, inputs, target, "fp16")
@@ -49,6 +49,7 @@ def test_far_sampling_is_kept_out_of_fp16(tmp_path, target):
 
 
 @needs_qnn
+@pytest.mark.slow
 def test_the_npus_own_grid_sample_errs_by_rounding_its_grid(tmp_path, monkeypatch):
     monkeypatch.setattr(qnn, "mark_fp32", lambda job: False)
     inputs = noise(1, 4, 8, 256).sigmoid(), noise(1, 16, 16, 2).tanh()

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from burstport.bundle import Stray
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, require
 
 from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
@@ -141,6 +141,8 @@ def convert_delegate(job: Job) -> Converted:
 def check(precision: str, options: dict[str, str]) -> None:
     if precision == "int8" and options["minimum_ios"] == "16":
         raise BurstportError("int8 activations need iOS 17. Use --precision int8-weights, or --option minimum_ios=17.")
+    if precision == "palettized":
+        require("coreml", "sklearn")  # for k-means
 
 
 _SHARED: dict[str, Any] = {"lowerings": accelerator_lowerings(), "check": check, "arithmetic": Arithmetic(casts=False)}

@@ -8,7 +8,7 @@ from .target import Target
 TARGETS = {
     "tensorrt": Target(
         "tensorrt",
-        "onnx",
+        "tensorrt",
         ("onnx", "onnxscript"),
         ".onnx",
         ("fp16", "fp32", "int8"),

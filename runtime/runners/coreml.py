@@ -1,5 +1,6 @@
 """Core ML itself, which only macOS has."""
 
+import logging
 import platform
 import sys
 from collections import Counter
@@ -18,6 +19,8 @@ with without_native_log():  # it lists each framework and library that it did no
     import coremltools as ct
     from coremltools.models import compute_device
     from coremltools.models.compute_plan import MLComputePlan
+
+logging.getLogger("coremltools").setLevel(logging.ERROR)  # it warns of each 64-bit value that it narrows
 
 COMPUTE_UNITS = {
     "all": ct.ComputeUnit.ALL,

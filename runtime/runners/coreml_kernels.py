@@ -118,6 +118,11 @@ def _gelu(_: Shape, x: Any, mode: str) -> np.ndarray:
     return F.gelu(_tensor(x), approximate="none" if mode == "EXACT" else "tanh").numpy()
 
 
+def _gather_nd(_: Shape, x: Any, indices: Any, batch_dims: Any = 0, **__: Any) -> np.ndarray:
+    _expect(not batch_dims, "gather_nd over a batch")
+    return x[tuple(np.moveaxis(indices, -1, 0))]
+
+
 def _nearest(shape: Shape, x: Any, **_: Any) -> np.ndarray:
     return F.interpolate(_tensor(x), shape[-2:]).numpy()
 
@@ -144,6 +149,7 @@ KERNELS: dict[str, Callable[..., np.ndarray]] = {
         ..., : shape[-2], : shape[-1]
     ],
     "dequantize": _dequantize,
+    "gather_nd": _gather_nd,
     "gelu": _gelu,
     "instance_norm": _instance_norm,
     "layer_norm": _layer_norm,
@@ -156,6 +162,7 @@ KERNELS: dict[str, Callable[..., np.ndarray]] = {
     "resample": _resample,
     "resize_bilinear": _resize_bilinear,
     "resize_nearest_neighbor": _nearest,
+    "silu": lambda _, x: F.silu(_tensor(x)).numpy(),
     "upsample_bilinear": _upsample_bilinear,
     "upsample_nearest_neighbor": _nearest,
 }
