@@ -61,8 +61,8 @@ def measure_seams(engine: TorchEngine, picture: np.ndarray, stops_under: float) 
 def measure_registration(engine: TorchEngine, picture: np.ndarray, seed: int) -> tuple[float, float]:
     """The motion's RMS error in sensor pixels, and the PSNR lost against the true motion and noise."""
     description = engine.description
-    options = {"frames": description.frames, "scale": description.scale, "seed": seed, "margin": 24}
-    simulated = simulate_burst(picture[:432, :432], **options)
+    crop = picture[:432, :432]
+    simulated = simulate_burst(crop, frames=description.frames, scale=description.scale, seed=seed, margin=24)
     burst, cells = register(simulated), np.arange(simulated.frames.shape[-1])
     misses = np.stack([view.flow.at(cells, cells) for view in burst.views]) - simulated.flows
     ideal, real = (psnr(merge(engine, each, len(cells)), simulated.truth) for each in (simulated.registered(), burst))

@@ -55,7 +55,7 @@ def _draw_something(canvas: np.ndarray, rng: np.random.Generator) -> None:
             pitch = rng.uniform(8, 30)
             starts = centre + np.arange(rng.integers(1, 9))[:, None] * pitch * across
             lines = np.stack([starts - radius * along, starts + radius * along], axis=1).astype(np.int32)
-            cv2.polylines(canvas, list(lines), False, colour, int(rng.integers(2, pitch / 2)), cv2.LINE_AA)
+            cv2.polylines(canvas, list(lines), False, colour, int(rng.integers(2, int(pitch / 2))), cv2.LINE_AA)
         case "text":
             word = "".join(rng.choice(list(string.ascii_letters + string.digits), rng.integers(3, 10)))
             scale = rng.uniform(0.9, 2.6)

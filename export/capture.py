@@ -55,7 +55,7 @@ class _KeepWeights(torch.overrides.TorchFunctionMode):
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
-    table = torch.export.default_decompositions().materialize()
+    table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     return {op: rule for op, rule in table.items() if op not in KEPT_WHOLE and op.namespace == "aten"}
 
 

@@ -86,7 +86,7 @@ def export(
             for name, entry in subject.entry_points.items()
         }
         tools = {name: importlib.metadata.version(name) for name in ("burstport", "torch", *request.target.packages)}
-        steps = subject.description and write_host_steps(subject.description, folder)
+        steps = write_host_steps(subject.description, folder) if subject.description else None
         identity = (subject.name, target, request.precision, subject.trained, subject.description)
         manifest = Manifest(*identity, tools, steps, entries, request.options, calibrated_on)
         write_manifest(folder, manifest)

@@ -53,7 +53,7 @@ def describe(module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None
 
 def golden_cases(entry: EntryPoint) -> list[Case]:
     """The traced inputs first. A varied input that the network itself cannot take is left out."""
-    cases = []
+    cases: list[Case] = []
     for name, scene in SCENES.items():
         inputs = entry.make_inputs(scene)
         case = Case(name, [x.contiguous().numpy() for x in inputs], run(entry.module, inputs))

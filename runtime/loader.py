@@ -21,7 +21,7 @@ class LoadedBundle:
     """`loaded(*arrays)` runs "forward", and `loaded[name](*arrays)` any entry point. Both return a list of arrays."""
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        tuned = bundle.manifest.tuning and bundle.tuned_threads(this_machine().chip)
+        tuned = bundle.tuned_threads(this_machine().chip) if bundle.manifest.tuning else None
         self.bundle, self.threads = bundle, thread_count(tuned if threads is None else threads)
         self.description = bundle.manifest.description
         self._runner_type = find_runner(bundle.manifest.target)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, is_float, shape, value
 from .rewriting import Lowering, lowering, trace_in
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[Any, Any] = {
     overload: packet.Tensor
     for packet in (aten.add, aten.sub, aten.mul, aten.div)
     for overload in (packet.Tensor, packet.Scalar)

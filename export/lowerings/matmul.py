@@ -14,7 +14,7 @@ from .rewriting import Lowering, lowering, trace_in
 
 def _as_linear(node: Node) -> Node | None:
     args: tuple = node.args
-    bias, x, matrix = args if node.target is aten.addmm.default else (None, *args)
+    bias, (x, matrix) = args[0] if node.target is aten.addmm.default else None, args[-2:]
     plain_bias = bias is None or (is_constant(bias) and shape(bias) == shape(node)[1:])
     if node.kwargs or not is_constant(matrix) or not plain_bias or not is_float(node):
         return None

@@ -143,8 +143,8 @@ even_max_pool = Lowering("even-max-pool", (aten.adaptive_max_pool2d.default,), _
 
 
 def _averages_its_padding(node: Node) -> bool:
-    padding, ceil_mode, counts_padding = (*node.args[3:6], *([0], False, True)[len(node.args[3:6]) :])
-    return any(padding) and counts_padding and not ceil_mode  # type: ignore[arg-type,return-value]
+    given = arguments(node)
+    return any(given["padding"]) and given["count_include_pad"] and not given["ceil_mode"]
 
 
 @lowering("padded-average", aten.avg_pool2d.default, when=_averages_its_padding)

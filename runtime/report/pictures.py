@@ -62,7 +62,7 @@ def make_pictures(bundle: Bundle) -> Pictures | None:
 def _as_rgb(array: np.ndarray) -> np.ndarray:
     """The first picture of (..., 1 | 3 | 4, H, W), as (H, W, 3). Four channels are Bayer planes."""
     planes = array.reshape(-1, *array.shape[-3:])[0].astype(np.float32)
-    return np.dstack(planes[{1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}[len(planes)]])  # type: ignore[call-overload]
+    return np.dstack(planes[{1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}[len(planes)]])
 
 
 def _data_url(rgb: np.ndarray) -> str:

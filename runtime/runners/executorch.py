@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 import tempfile
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class ExecuTorchRunner:
                 module.forward(_tensors(inputs))
             module.write_etdump_result_to_file(f"{folder}/run.etdp")
             last_run = deserialize_from_etdump_flatcc(Path(folder, "run.etdp").read_bytes()).run_data[-1]
-        totals: dict[str, float] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         for event in (item.profile_event for item in last_run.events if item.profile_event):
             delegated, portable = event.delegate_debug_id_str, (event.name or "").partition("native_call_")[2]
             if delegated or portable:
@@ -69,7 +69,7 @@ class ExecuTorchRunner:
 
 
 def _tensors(inputs: Sequence[np.ndarray]) -> list[torch.Tensor]:
-    return [torch.from_numpy(np.require(array, requirements="CW")) for array in inputs]
+    return [torch.from_numpy(np.require(array, requirements=["C", "W"])) for array in inputs]
 
 
 def _use_threads(threads: int) -> None:

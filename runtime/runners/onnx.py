@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class OnnxRunner:
                 session.run(None, dict(zip(self.names, inputs, strict=True)))
             events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8"))
         last_run = {event["name"]: event for event in events if event["name"].endswith("_kernel_time")}
-        totals: dict[str, float] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         for event in last_run.values():
             totals[event["args"]["op_name"]] += event["dur"] / 1000
         return dict(totals)

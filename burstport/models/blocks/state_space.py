@@ -49,6 +49,7 @@ class MultiScan(nn.Module):
         if self.forgetting is not None:
             step, rate = step + self.forgetting, rate.clamp(min=1)
         y = selective_scan(u.flatten(1, 2), step.flatten(1, 2), -rate, entry, readout, self.skip)
+        assert isinstance(y, Tensor)
         forwards, backwards = y.reshape(u.shape).chunk(2, 1)
         return forwards + backwards.flip(3)
 
