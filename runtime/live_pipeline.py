@@ -34,6 +34,7 @@ class Job(NamedTuple):
     tiles: list[Tile]
     inputs: Callable[[Tile], tuple[np.ndarray, ...]]  # for the "forward" entry point
     surveyed: tuple[np.ndarray, ...] = ()  # what the "survey" entry point was given
+    freedom: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
 
 
 def enhance_live_photo(
@@ -111,7 +112,9 @@ def _registered_job(description: Description, moment: Moment) -> Job:
         window = (tile.rows.start, tile.columns.start, tile.rows.size, tile.columns.size)
         return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
 
-    return Job(moment.size, plan_tiles(*moment.size, description), inputs, moment.thumbnails)
+    # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
+    freedom = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+    return Job(moment.size, plan_tiles(*moment.size, description), inputs, moment.thumbnails, freedom)
 
 
 def _published_job(engine: Engine, frames: Sequence[np.ndarray], cover: np.ndarray) -> Job:
@@ -142,7 +145,12 @@ def _published_inputs(halves: Sequence[np.ndarray], cover: np.ndarray, tile: Til
 def _run(engine: Engine, job: Job, dtype: type, progress: Progress | None) -> np.ndarray:
     forward, picture = engine["forward"], np.empty((*job.size, 3), dtype)
     for tile in tracked(job.tiles, "Enhancing", progress):
-        kept = np.clip(tile.trim(forward(*job.inputs(tile))[0][0]), 0, 1)
+        inputs = job.inputs(tile)
+        image = forward(*inputs)[0][0]
+        if job.freedom < 1:
+            frame, trust = inputs[0][0], resize(inputs[2][0, 0], size_of(image[0]))
+            image = frame + np.maximum(trust, job.freedom) * (image - frame)
+        kept = np.clip(tile.trim(image), 0, 1)
         planes = to_bytes(kept) if dtype is np.uint8 else kept
         picture[tile.rows.in_picture(), tile.columns.in_picture()] = cv2.merge(list(planes))
     return picture

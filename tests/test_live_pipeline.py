@@ -93,6 +93,14 @@ def test_where_the_scene_moved_the_result_is_no_worse_than_the_frame(engine, sti
     assert ours > plain
 
 
+def test_a_full_size_video_is_not_sharpened_where_the_cover_is_no_help(engine):
+    frame = to_bytes(Scene(8).draw(128, 128)) // 2
+    cover = frame.copy()
+    cover[32:96, 32:96] = 255
+    result = enhance_clip(engine, frame[None], cover)
+    assert psnr(result[40:88, 40:88], to_unit(frame)[40:88, 40:88]) > 45
+
+
 def test_the_order_of_matches_does_not_matter_and_they_find_a_far_cover(engine):
     scene = to_bytes(Scene(4).draw(200, 320))
     frame, cover = scene[:, :240].copy(), scene[:, 70:310].copy()

@@ -112,15 +112,16 @@ def prepare(
         seen = register(target, small, matches[0])
     frame += local_correction(frame, seen.picture, seen.inside)
     np.clip(frame, 0, 1, out=frame)
+    trust = trust_in_cover(frame, seen.picture, seen.inside)
+    to_cover = scale_xy(seen.flow, cover.shape[1] / size[1], cover.shape[0] / size[0])
+    del seen, small  # the neighbours take their memory
 
     curve, own = colour_map.tone_curve(), luma(target)
     registered = []
     for neighbour in neighbours[:NEIGHBOURS]:
         flow = neighbour_flow(own, neighbour)
         registered.append((cv2.LUT(neighbour, curve), scale_xy(flow, size[1] / flow.shape[1], size[0] / flow.shape[0])))
-    flow = scale_xy(seen.flow, cover.shape[1] / size[1], cover.shape[0] / size[0])
-    trust = trust_in_cover(frame, seen.picture, seen.inside)
-    return Moment(cover, frame, flow, trust, cv2.LUT(own, curve), registered, thumbnails, guidance[0], alike)
+    return Moment(cover, frame, to_cover, trust, cv2.LUT(own, curve), registered, thumbnails, guidance[0], alike)
 
 
 def prepare_clip(survey: Survey, frames: Sequence[np.ndarray] | np.ndarray, cover: np.ndarray) -> Moment:
