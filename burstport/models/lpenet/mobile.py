@@ -98,7 +98,8 @@ class Context(nn.Module):
         height, width = enhanced.shape[-2:]
         # Padding by half a window shifts the grid with no roll and no mask.
         half = WINDOW // 2
-        tokens, matched = (to_windows(F.pad(x, [half] * 4), WINDOW) for x in (enhanced, self.from_cover(cover)))
+        both = F.pad(torch.cat([enhanced, self.from_cover(cover)], 1), [half] * 4)
+        tokens, matched = to_windows(both, WINDOW).chunk(2, -1)
         tokens = self.shifted(tokens + self.transfer(tokens, matched))
         x = from_windows(tokens, WINDOW, height + WINDOW, width + WINDOW)[..., half:-half, half:-half]
         x = from_windows(self.aligned(to_windows(x, WINDOW)), WINDOW, height, width)
