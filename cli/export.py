@@ -64,7 +64,11 @@ def export(
     try:
         with progress.status(f"Exporting for {target}"):
             bundle = export(
-                *(module, inputs, output, target, precision),
+                module,
+                inputs,
+                output,
+                target,
+                precision,
                 calibration=calibration or None,
                 max_drop=max_drop,
                 overwrite=overwrite,

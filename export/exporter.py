@@ -118,7 +118,9 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
         # These set no range: they only show a layer that overflows, or whose weights cannot bear rounding.
         samples = samples or [Sample(tuple(map(torch.from_numpy, case.inputs))) for case in cases]
         kinds = list(entry.outputs.values())
-        decision = Decision(program, request.precision, target.arithmetic, samples, kinds, request.max_drop)
+        # Another entry point runs once a picture: int8 saves it no time, and few pictures cannot span its ranges.
+        precision = "int8-weights" if request.precision == "int8" and name != "forward" else request.precision
+        decision = Decision(program, precision, target.arithmetic, samples, kinds, request.max_drop)
         if name == "forward":
             decision.refuse_if_nothing_is_reduced()
         simulation = f"reference/{name}-{request.precision}.safetensors"

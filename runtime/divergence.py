@@ -74,7 +74,7 @@ def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | 
     def compare(step: dict[str, Any], x: Any) -> None:
         if step["op"].startswith(("quantized_decomposed", "aten._to_copy")) and step["args"][0]["node"] in wanted:
             wanted.setdefault(step["name"], wanted[step["args"][0]["node"]])
-        expected = wanted.get(step["name"])
+        expected: Any = wanted.get(step["name"])
         if getattr(expected, "shape", ()) == getattr(x, "shape", None) and x.is_floating_point():
             error = (x - expected).nan_to_num(np.inf).where(x != expected, 0).norm()
             errors.append((step["module"], float(error / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-20))))

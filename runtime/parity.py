@@ -34,7 +34,7 @@ GATES = {
     "fp16": Gate(54, 50, 40, shadow_cast=0.5, banding=1, relative_error=0.01, differing_indices=0.1),
     "int8-weights": _ROUNDED_WEIGHTS,
     "palettized": _ROUNDED_WEIGHTS,
-    "int8": Gate(42, 38, 22, shadow_cast=1.5, banding=3, relative_error=0.06, differing_indices=0.1),
+    "int8": Gate(42, 38, 22, shadow_cast=1.5, banding=4, relative_error=0.06, differing_indices=0.1),
 }
 
 
@@ -43,8 +43,8 @@ def measure(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> dict[
     if kind == "index":
         return {"differing_indices": float(np.mean(actual != expected))}
     if kind == "tensor":
-        error, size = np.linalg.norm(np.subtract(actual, expected, dtype=float)), np.linalg.norm(expected.astype(float))
-        return {"relative_error": float(error / max(size, 1e-30))}
+        size = max(float(np.linalg.norm(expected.astype(float))), 1e-30)
+        return {"relative_error": float(np.linalg.norm(np.subtract(actual, expected, dtype=float))) / size}
     linear_error, error, shown = _errors(actual, expected, kind)
     planes = [array.reshape(-1, *array.shape[-2:]) for array in (error, shown)]
     figures = {

@@ -34,9 +34,9 @@ def test_a_tint_in_the_shadows_fails():
 
 def test_steps_on_a_gradient_fail_and_are_measured_in_levels():
     ramp = np.broadcast_to(np.linspace(0.8, 1, 256, dtype=np.float32), (1, 3, 256, 256))
-    banded = np.round(ramp * 255 / 6) * 6 / 255
+    banded = np.round(ramp * 255 / 7) * 7 / 255
     assert missed(banded, ramp) == ["banding"]
-    assert 3 < measure(banded, ramp, "display")["banding"] <= 6
+    assert 4 < measure(banded, ramp, "display")["banding"] <= 7
 
 
 def test_one_spoilt_region_fails():

@@ -93,7 +93,8 @@ def generated_samples(description: Description, entry: EntryPoint, *, with_truth
 def _burst(description: Description, seed: int, how: dict[str, Any], with_truth: bool) -> Sample:
     scale, cells = description.scale if with_truth else 2, np.arange(description.tile)
     picture = Scene(seed).draw(*[2 * scale * description.tile] * 2)
-    burst = simulate_burst(picture, scale=scale, seed=seed, **{"frames": description.frames} | how)
+    how = {"frames": description.frames, **how}
+    burst = simulate_burst(picture, scale=scale, seed=seed, **how)
     registered = burst.registered()
     inputs = tuple(map(torch.from_numpy, network_inputs(registered, description, cells, cells)))
     return Sample(inputs, burst.truth[None] * np.float32(registered.gain) if with_truth else None)
@@ -106,7 +107,7 @@ def _own_samples(
     specs = describe_tensors(names, [x.numpy() for x in examples])
     samples: dict[str, list[Sample]] = {"forward": []}
     alone = isinstance(calibration, str | os.PathLike | Tensor | np.ndarray)
-    items: Iterable[Any] = [calibration] if alone else calibration
+    items: Any = [calibration] if alone else calibration
     for item in items:
         if not isinstance(item, str | os.PathLike):
             samples["forward"].append(_sample(specs, item if isinstance(item, list | tuple) else [item], "an input"))
@@ -141,7 +142,7 @@ def _read_sample(path: Path, specs: list[TensorSpec]) -> Sample:
 
 def _sample(specs: list[TensorSpec], arrays: Sequence[Any], name: str, truth: np.ndarray | None = None) -> Sample:
     try:
-        inputs = conform(specs, [x.detach().cpu() if isinstance(x, Tensor) else x for x in arrays])
+        inputs = conform(specs, [x.numpy(force=True) if isinstance(x, Tensor) else x for x in arrays])
     except BurstportError as error:
         raise BurstportError(f"Cannot calibrate on {name}. {error}") from error
     if truth is not None and truth.dtype.kind != "f":

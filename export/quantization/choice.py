@@ -1,6 +1,7 @@
 """The precision of each layer, before anything is measured."""
 
 import itertools
+from typing import Any
 
 from torch.fx import GraphModule, Node
 from torch.nn.utils import fuse_conv_bn_weights
@@ -58,9 +59,8 @@ def _fold_batch_norm(node: Node) -> list[Node] | None:
     parts = weight_of(layer), bias_of(layer), gain, shift, mean, variance
     if not all(part is None or is_constant(part) for part in parts):
         return None
-    weight, bias = fuse_conv_bn_weights(
-        *(x and value(x) for x in (*parts[:2], mean, variance)), eps, *(x and value(x) for x in (gain, shift))
-    )
+    tensors: list[Any] = [part and value(part) for part in parts]
+    weight, bias = fuse_conv_bn_weights(tensors[0], tensors[1], tensors[4], tensors[5], eps, tensors[2], tensors[3])
     constants = [add_constant(node.graph, x, learned=parts[0].meta["learned"]) for x in (weight, bias)]
     return [add_call(node.graph, layer.target, (source_of(layer), *constants, *layer.args[3:]), layer)]
 

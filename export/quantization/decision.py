@@ -53,7 +53,11 @@ class Decision:
         self._alone: dict[Node, float] = {}
         self._kept: list[Node] = []
         self.simulation: GraphModule  # rounds as a target will, and has the captured graph's node names
-        drop = self._decide_int8(samples, kinds, max_drop) if precision in INTEGER else self._decide_fp16()
+        drop = None
+        if precision in INTEGER:
+            drop = self._decide_int8(samples, kinds, max_drop)
+        else:
+            self._decide_fp16()
         assumed = drop is not None and any(sample.truth is None for sample in samples)
         last = find_last_layers(program)
         layers = [self._describe(layer, layer in last) for layer in learned_layers(program)]

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -11,7 +12,7 @@ from ..cost import multiply_adds, total_multiply_adds
 from ..graph import DEFORM_CONV, SCAN, arguments, aten, calls, is_constant, is_float, outputs, shape
 from .layers import WEIGHTED, is_learned, mixes_learned, tag
 
-_POSITIONS = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
+_POSITIONS: dict[Any, str] = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
 _CHOICES = {aten.topk.default, aten.sort.default, aten.sort.stable, aten.max.dim, aten.min.dim}
 _ROUNDINGS = {aten.floor.default, aten.ceil.default, aten.round.default, aten.trunc.default}
 _ACCUMULATING = {
@@ -94,7 +95,7 @@ def _makes_choice(node: Node) -> bool:
     return node.target in _ROUNDINGS or (is_integer and any(map(is_float, node.all_input_nodes)))
 
 
-def _upstream(roots: Iterable[Node], is_last: Callable[[Node], bool] = mixes_learned) -> set[Node]:
+def _upstream(roots: Iterable[Any], is_last: Callable[[Node], bool] = mixes_learned) -> set[Node]:
     """`roots` and what feeds them, back to and including the nearest learned layers."""
     found, pending = set(), list(roots)
     while pending:

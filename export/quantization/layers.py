@@ -6,7 +6,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from ..cost import multiply_adds
-from ..graph import DEFORM_CONV, aten, calls, is_constant, shape
+from ..graph import DEFORM_CONV, arguments, aten, calls, is_constant, shape
 
 WEIGHTED = (aten.convolution.default, aten.linear.default, DEFORM_CONV)
 
@@ -43,7 +43,7 @@ def is_transposed(layer: Node) -> bool:
 def is_plain_convolution(layer: Node) -> bool:
     """2-D, not transposed, and in one group."""
     is_flat = layer.target is aten.convolution.default and len(shape(layer)) == 4
-    return is_flat and not is_transposed(layer) and layer.args[8] == 1
+    return is_flat and not is_transposed(layer) and arguments(layer)["groups"] == 1
 
 
 def mixes_learned(node: Node) -> bool:

@@ -59,7 +59,8 @@ def fake_quantize(network: Network, batches: Sequence[Inputs]) -> Iterator[None]
 
 
 def _int8_layers(network: Network) -> dict[nn.Module, _Role]:
-    roles, spare = {}, copy.deepcopy(network).cpu().eval()
+    roles: dict[nn.Module, _Role] = {}
+    spare = copy.deepcopy(network).cpu().eval()
     for entry, own in zip(spare.entry_points().values(), network.entry_points().values(), strict=True):
         program = capture(entry.module, entry.make_inputs(Scene()))
         lower(program, PLAIN_LAYERS)
