@@ -201,6 +201,11 @@ def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
     """The form that converters take. Outputs are contiguous, since a device runner reads their raw bytes."""
     graph = Graph()
     results = graph.graph_copy(program.graph, {})
+    # A converter's own decomposition of attention has other strides, which a view after it would not survive.
+    for node in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
+        with graph.inserting_after(node):
+            dense = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
+        node.replace_all_uses_with(dense, lambda user, dense=dense: user is not dense)  # type: ignore[misc]
     graph.output(map_arg(results, lambda node: graph.call_function(aten.contiguous.default, (node,))))
     inputs = tuple(blank(node, "cpu") for node in program.graph.find_nodes(op="placeholder"))
     return torch.export.export(GraphModule(program, graph), inputs, strict=False)

@@ -143,7 +143,8 @@ def _published_inputs(halves: Sequence[np.ndarray], cover: np.ndarray, tile: Til
 
 
 def _run(engine: Engine, job: Job, dtype: type, progress: Progress | None) -> np.ndarray:
-    forward, picture = engine["forward"], np.empty((*job.size, 3), dtype)
+    forward = engine["forward"]
+    picture: np.ndarray = np.empty((*job.size, 3), dtype)
     for tile in tracked(job.tiles, "Enhancing", progress):
         inputs = job.inputs(tile)
         image = forward(*inputs)[0][0]

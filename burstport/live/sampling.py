@@ -35,7 +35,7 @@ def pixel_grid(size: Size) -> np.ndarray:
 
 def sample(image: np.ndarray, positions: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
     """Read `image` at `positions`, repeating its edge."""
-    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
 def resize_flow(flow: np.ndarray, size: Size) -> np.ndarray:

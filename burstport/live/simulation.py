@@ -46,7 +46,7 @@ def simulate_clip(
     layers = world.layers(softness=scale * rng.uniform(0.25, 0.5))
     drift, look = rng.normal(0, 0.6, 8), _VideoLook(video, rng)
     frames = []
-    for time in np.arange(FRAMES) - FRAMES // 2:
+    for time in range(-(FRAMES // 2), FRAMES // 2 + 1):
         view = _view(size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), shift=1.5, bend=0.3)
         frames.append(look(world.render(layers, grid(rows, columns), view, time), rng))
     clip = np.stack(frames)
@@ -155,4 +155,4 @@ def _noise(size: Size, cell: float, channels: int, rng: np.random.Generator) -> 
 
 
 def _mirrored(image: np.ndarray, positions: np.ndarray, interpolation: int) -> np.ndarray:
-    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
+    return cv2.remap(image, positions, None, interpolation, borderMode=cv2.BORDER_REFLECT)

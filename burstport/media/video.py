@@ -52,7 +52,8 @@ class Video:
             tick = float(stream.time_base or 0)
             self.start = self._stamps[0] * tick
             self.times = np.array(self._stamps) * tick - self.start  # seconds from the first frame
-            self.duration = float(self.times[-1] + max(shown, key=lambda packet: packet.pts or 0).duration * tick)
+            last = max(shown, key=lambda packet: packet.pts or 0)
+            self.duration = float(self.times[-1] + (last.duration or 0) * tick)
             self.display_p3 = stream.color_primaries == ColorPrimaries.SMPTE432
             self.identifier = container.metadata.get("com.apple.quicktime.content.identifier")
             self.marked_time = _marked_time(container)

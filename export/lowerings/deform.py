@@ -13,23 +13,29 @@ from .rewriting import Lowering, lowering
 from .sampling import sample_rows, sample_shifted
 
 
-@lowering("deform-conv-rows", DEFORM_CONV)
-def deform_conv_rows(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any) -> Tensor:
-    stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x, groups, offset_groups, use_mask = settings
-    batch, _, height, width = offset.shape
+def tap_positions(weight: Tensor, offset: Tensor, *geometry: int) -> tuple[Tensor, Tensor]:
+    """Where a plain convolution would read: rows (taps, h, 1) and columns (taps, 1, w)."""
+    stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x = geometry
     kernel_y, kernel_x = weight.shape[2:]
     taps = torch.arange(kernel_y * kernel_x).view(-1, 1, 1)
-    rows = taps // kernel_x * dilation_y + torch.arange(height).view(-1, 1) * stride_y - pad_y
-    columns = taps % kernel_x * dilation_x + torch.arange(width) * stride_x - pad_x
-    planes = (batch, offset_groups, len(taps), height, width)
+    rows = taps // kernel_x * dilation_y + torch.arange(offset.shape[2]).view(-1, 1) * stride_y - pad_y
+    return rows, taps % kernel_x * dilation_x + torch.arange(offset.shape[3]) * stride_x - pad_x
+
+
+@lowering("deform-conv-rows", DEFORM_CONV)
+def deform_conv_rows(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any) -> Tensor:
+    *geometry, groups, offset_groups, use_mask = settings
+    batch, _, height, width = offset.shape
+    rows, columns = tap_positions(weight, offset, *geometry)
+    planes = (batch, offset_groups, len(rows), height, width)
     down, right = (part.reshape(planes) for part in offset.reshape(-1, 2, height * width).unbind(1))
     strips = sample_rows(x, (rows, down), (columns, right), mask.reshape(planes) if use_mask else None)
 
     if groups == 1:
-        matrix = weight.reshape(len(weight), offset_groups, -1, len(taps)).transpose(2, 3).flatten(1)
+        matrix = weight.reshape(len(weight), offset_groups, -1, len(rows)).transpose(2, 3).flatten(1)
         pixels = torch.cat([F.linear(strip, matrix, bias) for strip in strips])
         return pixels.reshape(batch, height, width, -1).permute(0, 3, 1, 2)
-    samples = torch.cat(list(strips)).reshape(batch, height * width, offset_groups, len(taps), -1)
+    samples = torch.cat(list(strips)).reshape(batch, height * width, offset_groups, len(rows), -1)
     samples = samples.permute(0, 2, 4, 3, 1).reshape(batch, -1, height, width)
     return F.conv2d(samples, weight.flatten(1)[..., None, None], bias, groups=groups)
 

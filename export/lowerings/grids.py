@@ -8,6 +8,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import DEFORM_CONV, arguments, aten
+from .deform import tap_positions
 from .rewriting import lowering
 from .warp import BILINEAR, ZEROS, pixel_positions
 
@@ -39,14 +40,11 @@ def warp_inside(x: Tensor, grid: Tensor, _: int, padding: int, align_corners: bo
 @lowering("deform-conv-grid", DEFORM_CONV)
 def deform_conv_grid(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *settings: Any) -> Tensor:
     """One `grid_sample` with the taps stacked in height, then a 1×1 convolution."""
-    stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x, groups, offset_groups, use_mask = settings
+    *geometry, groups, offset_groups, use_mask = settings
     batch, _, height, width = offset.shape
-    kernel_y, kernel_x = weight.shape[2:]
-    taps = torch.arange(kernel_y * kernel_x).view(-1, 1, 1)
-    rows = taps // kernel_x * dilation_y + torch.arange(height).view(-1, 1) * stride_y - pad_y
-    columns = taps % kernel_x * dilation_x + torch.arange(width) * stride_x - pad_x
+    rows, columns = tap_positions(weight, offset, *geometry)
     down, right = (
-        part.reshape(batch * offset_groups, len(taps), height, width)
+        part.reshape(batch * offset_groups, len(rows), height, width)
         for part in offset.reshape(-1, 2, height, width).split(1, 1)
     )
     stacked = (batch * offset_groups, 1, -1, width)

@@ -122,7 +122,7 @@ class LivePairs:
             corners = [(int(rng.integers(size[0] - side + 1)), int(rng.integers(size[1] - side + 1))) for _ in range(8)]
             if clip.known is not None:
                 corners.sort(key=lambda at: -clip.known[at[0] : at[0] + side, at[1] : at[1] + side].mean())  # type: ignore[index]
-            (top, left), arrays = corners[0], {}
+            (top, left), arrays = corners[0], dict[str, np.ndarray]()
             window = (top, left, side, side)
             if "frame" in self.inputs + self.teacher_inputs:
                 pictures = (*moment.tile(*window), moment.place(*window), *(each[0] for each in moment.thumbnails))

@@ -72,7 +72,7 @@ def _find_guide(path: Path, photos: Sequence[Path], features: Features, cover: n
 
 def _features(picture: np.ndarray) -> Features:
     plane = luma(resize(picture, fit_within(size_of(picture), SIFT_SIDE)))
-    points, descriptors = cv2.SIFT.create(2000, enable_precise_upscale=True).detectAndCompute(plane, None)  # type: ignore[call-overload]
+    points, descriptors = cv2.SIFT.create(2000, enable_precise_upscale=True).detectAndCompute(plane, None)
     return Features((np.array([point.pt for point in points]).reshape(-1, 2) + 0.5) / plane.shape[::-1], descriptors)
 
 

@@ -26,9 +26,15 @@ class SpaceTimeBlock(nn.Module):
 
     def forward(self, x: Tensor, frames: int) -> Tensor:
         """(B·frames, C, H, W) in and out."""
-        padded = F.pad(x.reshape(-1, frames, x.shape[1], x.shape[2] * x.shape[3]), (0, 0, 0, 0, 1, 1))
-        steps = torch.cat([padded[:, step : step + frames] for step in range(3)], -1)
-        return act(self.pointwise(act(self.depthwise(steps.reshape(x.shape[0], -1, *x.shape[2:])))))
+        mixed = self._tap(x, 1, self.depthwise.bias, frames)
+        mixed = mixed + F.pad(self._tap(x, 0, None, frames)[:, :-1], (0, 0, 1, 0))
+        mixed = mixed + F.pad(self._tap(x, 2, None, frames)[:, 1:], (0, 0, 0, 1))
+        return act(self.pointwise(act(mixed.reshape(x.shape))))
+
+    def _tap(self, x: Tensor, step: int, bias: Tensor | None, frames: int) -> Tensor:
+        """One time step of the kernel, as (B, frames, C·H·W). Stacking all three would triple the memory."""
+        kernel = self.depthwise.weight[:, step : step + 1]
+        return F.conv2d(x, kernel, bias, padding=1, groups=len(kernel)).reshape(len(x) // frames, frames, -1)
 
 
 class GlobalContext(nn.Module):

@@ -20,6 +20,7 @@ from burstport.scenes import Scene
 
 CHANNELS, HEADS, WINDOW = 128, 4, 8
 SMALLEST_SIDE = 64
+WINDOWS_AT_ONCE = 512  # bounds the cross-attention's memory on a large cover
 
 
 def _pad_to_windows(x: Tensor, mode: str) -> Tensor:
@@ -115,8 +116,8 @@ class PaperLPENet(Network):
         enhanced, matched = _pad_to_windows(enhanced, "reflect"), _pad_to_windows(matched, "reflect")
         # The published network reads each window's values in channel-first memory order, so a token is not a pixel.
         tokens, keys = (to_windows(x, WINDOW).mT for x in (enhanced, matched))
-        count = tokens.shape[0]
-        result = self.transfer(tokens.reshape(count, -1, CHANNELS), keys.reshape(count, -1, CHANNELS))
+        parts = zip(tokens.split(WINDOWS_AT_ONCE), keys.split(WINDOWS_AT_ONCE), strict=True)
+        result = torch.cat([self.transfer(*(x.reshape(len(x), -1, CHANNELS) for x in part)) for part in parts])
         return from_windows(result.reshape(tokens.shape).mT, WINDOW, *enhanced.shape[-2:])[..., :height, :width]
 
     def example_inputs(self, scene: Scene = Scene()) -> tuple[Tensor, ...]:  # noqa: B008 - frozen
