@@ -55,6 +55,7 @@ CASES = {
     "variance": lambda x: x.var((1, 3)) + x.var(1, unbiased=False)[..., 0],
     "extreme": lambda x: x.amax((1, 2)) + x[:, :3].min(1)[0][:, 0],
     "even-max-pool": lambda x: F.adaptive_max_pool2d(x, (3, 4)),
+    "planar-broadcast": lambda x: x[:1, 1:2] - x,
     "select": lambda x: x[:, -1],
     "split": lambda x: x.split([1, 3], 1)[1],
     "strided-slice": lambda x: x[:, 1::2, -5:, 2:100:3],

@@ -8,8 +8,10 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, is_float, shape, value
+from .indexing import BROADCASTING
 from .rewriting import Lowering, lowering, trace_in
 
+FEW_CHANNELS = 8
 _ARITHMETIC: dict[Any, Any] = {
     overload: packet.Tensor
     for packet in (aten.add, aten.sub, aten.mul, aten.div)
@@ -43,6 +45,20 @@ power = Lowering("power", (aten.pow.Tensor_Scalar,), _power)
 @lowering("reciprocal", aten.reciprocal.default, when=lambda node: is_float(node.args[0]))
 def reciprocal(x: Tensor) -> Tensor:
     return x.new_ones(()) / x
+
+
+def _planar_broadcast(node: Node) -> Any:
+    """One plane against a few. Kept channels-last, that loops over each pixel's channels; rank 3 never is."""
+    shapes = [shape(x) for x in node.all_input_nodes]
+    if len(shapes) != 2 or node.kwargs or any(len(s) != 4 or s[2:] != shape(node)[2:] for s in shapes):
+        return None
+    if not min(s[1] for s in shapes) == 1 < shape(node)[1] <= FEW_CHANNELS:
+        return None
+    operator: Any = node.target
+    return trace_in(node, lambda a, b: operator(a.flatten(2), b.flatten(2)).reshape(shape(node)), node.args)
+
+
+planar_broadcast = Lowering("planar-broadcast", BROADCASTING, _planar_broadcast)
 
 
 def _operands(node: Node) -> Node | None:

@@ -76,6 +76,7 @@ LOWERINGS = (
     elementwise.softplus,
     elementwise.power,
     elementwise.reciprocal,
+    elementwise.planar_broadcast,
     elementwise.operands,
     layouts.fuse_layouts(largest_rank=6),
 )
