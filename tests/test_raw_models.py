@@ -24,7 +24,7 @@ RAW = ["mfsr-gan", "mca-ssm"]
 
 def small(name):
     network = load_model(name)
-    with_tile(network, 48)
+    with_tile(network, 64)
     return network
 
 
@@ -32,7 +32,7 @@ def small(name):
 def test_mobile_keeps_its_operators_within_its_budget(name, budget, operators):
     network = small(name)
     program = capture(network, network.example_inputs())
-    assert total_multiply_adds(program) / (2 * 48) ** 2 <= budget
+    assert total_multiply_adds(program) / (2 * 64) ** 2 <= budget
     assert len({node.target for node in calls(program, DEFORM_CONV, SCAN)}) == operators
 
 

@@ -18,7 +18,7 @@ from burstport.models.spynet import SpyNet
 
 DESCRIPTIONS = {
     "paper": Description("mca-ssm", "paper", "raw-burst", 14, 4, multiple=8, tile=16, halo=4, registered=False),
-    "mobile": Description("mca-ssm", "mobile", "raw-burst", 14, 4, multiple=16, tile=160, halo=16, registered=True),
+    "mobile": Description("mca-ssm", "mobile", "raw-burst", 14, 4, multiple=16, tile=160, halo=24, registered=True),
     "tiny": Description("mca-ssm", "tiny", "raw-burst", 14, 4, multiple=16, tile=32, halo=8, registered=True),
 }
 

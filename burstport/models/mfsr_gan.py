@@ -16,7 +16,7 @@ from burstport.models.registered import FRAME_WIDTH, RegisteredBurstNetwork
 
 DESCRIPTIONS = {
     "paper": Description("mfsr-gan", "paper", "raw-burst", 8, 2, multiple=2, tile=32, halo=8, registered=False),
-    "mobile": Description("mfsr-gan", "mobile", "raw-burst", 8, 2, multiple=8, tile=160, halo=12, registered=True),
+    "mobile": Description("mfsr-gan", "mobile", "raw-burst", 8, 2, multiple=8, tile=160, halo=16, registered=True),
     "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=8, registered=True),
 }
 
