@@ -75,6 +75,15 @@ def test_channels_last_tensors_are_read_and_written_row_major(tmp_path):
 
 
 @needs_qnn
+def test_int8_linear_layers_compile_for_the_npu(tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64))
+    calibration = [(noise(48, 64, seed=seed),) for seed in range(3)]
+    bundle = exported(tmp_path, network, calibration[0], "executorch-qnn", "int8", calibration=calibration)
+    assert bundle.entry("forward").lowerings["pointwise-linear"] and is_one_call(bundle) and not parity_problems(bundle)
+
+
+@needs_qnn
 def test_no_sdk_is_downloaded(tmp_path, monkeypatch):
     from executorch.backends.qualcomm.utils import qnn_sdk_setup
 

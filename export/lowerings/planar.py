@@ -50,3 +50,10 @@ def _long_linear(node: Node) -> Any:
 
 
 long_linear = Lowering("long-linear", (aten.linear.default,), _long_linear)
+
+
+@lowering("pointwise-linear", aten.linear.default)
+def pointwise_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = x.reshape(-1, x.shape[-1])
+    planes = F.conv2d(rows.T.reshape(1, -1, *sides(len(rows))), weight[..., None, None], bias)
+    return planes.reshape(len(weight), -1).T.reshape(*x.shape[:-1], -1)

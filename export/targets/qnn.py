@@ -5,13 +5,17 @@ import torch
 from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import to_exported_program
+from ..lowerings import planar
 from ..quantization.arithmetic import Arithmetic
-from .accelerators import accelerator_lowerings, mark_fp32
+from ..quantization.layers import precision_of
+from .accelerators import accelerator_lowerings, mark_fp32, only
 from .executorch import finish_program
 from .target import Converted, Job, Target
 
 # Snapdragon 8 Gen 3, Gen 1, Gen 1+, Gen 2, Elite and Elite Gen 5. Older NPUs have no fp16.
 CHIPS = ("SM8650", "SM8450", "SM8475", "SM8550", "SM8750", "SM8850")
+# An int8 linear layer among float operators fails validation, and then crashes Qualcomm's compiler.
+LOWERINGS = accelerator_lowerings(only(planar.pointwise_linear, lambda node: precision_of(node) == "int8"))
 
 
 def convert(job: Job) -> Converted:
@@ -52,7 +56,7 @@ TARGETS = {
         ("executorch",),
         ".pte",
         ("fp16", "int8"),  # with fp16 activations, the NPU takes int8 weights only in 1×1 kernels
-        accelerator_lowerings(),
+        LOWERINGS,
         convert,
         options={"chip": CHIPS},
         check=check,
