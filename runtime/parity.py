@@ -28,13 +28,13 @@ class Gate:
     differing_indices: float  # the largest share; where scores tie, either match is right
 
 
-_ROUNDED_WEIGHTS = Gate(44, 40, 24, shadow_cast=1, banding=3, relative_error=0.04, differing_indices=0.1)
+_ROUNDED_WEIGHTS = Gate(44, 40, 29, shadow_cast=1, banding=3, relative_error=0.04, differing_indices=0.1)
 GATES = {
     "fp32": Gate(80, 80, 70, shadow_cast=0.02, banding=0.05, relative_error=1e-4, differing_indices=0.02),
     "fp16": Gate(54, 50, 40, shadow_cast=0.5, banding=1, relative_error=0.01, differing_indices=0.1),
     "int8-weights": _ROUNDED_WEIGHTS,
     "palettized": _ROUNDED_WEIGHTS,
-    "int8": Gate(42, 38, 22, shadow_cast=1.5, banding=4, relative_error=0.06, differing_indices=0.1),
+    "int8": Gate(42, 38, 27, shadow_cast=1.5, banding=4, relative_error=0.06, differing_indices=0.1),
 }
 
 
@@ -121,9 +121,9 @@ def describe_figure(name: str, figure: float) -> str:
 
 
 def tone_map(linear: np.ndarray) -> np.ndarray:
-    """The sRGB curve, carried on past both ends so that no error is clipped away."""
+    """The sRGB curve. No error is clipped away past its ends, but below black, unseen, none is amplified."""
     curve = 1.055 * np.maximum(linear, 0.0031308) ** np.float32(1 / 2.4) - 0.055
-    return np.where(linear > 0.0031308, curve, 12.92 * linear)
+    return np.where(linear > 0.0031308, curve, np.maximum(12.92 * linear, linear))
 
 
 def _decibels(mean_square: float) -> float:

@@ -140,6 +140,6 @@ def test_the_simulator_leaves_the_process_usable_and_its_output_empty(tmp_path):
 def test_each_mobile_network_is_one_call(tmp_path, model, target):
     network = load_model(model)
     if target == "executorch-qnn":  # the simulator takes minutes for a whole tile
-        with_tile(network, 128 if model == "lpenet" else 48)
+        with_tile(network, 128 if model == "lpenet" else 64)
     bundle = export(network, None, tmp_path / "bundle", target, "fp16")
     assert is_one_call(bundle) and not parity_problems(bundle)

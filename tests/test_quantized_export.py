@@ -65,6 +65,14 @@ def test_weights_are_stored_small(exported, target, precision):
     assert max(x.length for x in stored) == Restorer().fuse.weight.numel() * (2 if precision == "fp16" else 1)
 
 
+def test_padding_straight_after_an_int8_layer(tmp_path):
+    torch.manual_seed(0)
+    module = nn.Sequential(conv(3, 32), nn.ReLU(), conv(32, 32), nn.ZeroPad2d(1), nn.Tanh(), conv(32, 3))
+    bundle = export(module, pictures(1)[0], tmp_path / "b", precision="int8", calibration=pictures(4))
+    assert layer_precisions(bundle.entry("forward").quantization)["2"] == "int8"
+    assert verify(bundle, save=False).checks[0].figures["psnr"] > 40
+
+
 def test_onnx_runtime_leaves_a_float_layer_between_int8_ones_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(balance, "LEAST_BENEFIT", np.inf)  # its product would hide the layer too
     torch.manual_seed(0)

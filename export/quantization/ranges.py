@@ -17,7 +17,7 @@ from .watching import Inputs, watch
 
 BINS = 1024
 # Clipping spoils one edge or highlight, where it shows, and new pictures clip more than those calibrated on.
-CLIPPING_PENALTY = 3
+CLIPPING_PENALTY = 5
 SMALLEST_SCALE = 1e-9
 
 

@@ -37,7 +37,7 @@ TRIGGERS = {
     "FuseActivationPass": ("relu", "hardtanh"),
     "DecomposeConcatenate": (".cat.",),
     "RemoveGetItemPass": ("getitem",),
-    "InsertPadQDQPass": ("quantize",),
+    "InsertPadQDQPass": (),  # it gives a float pad an int8 result, and the program then does not load
     "Conv1dUnsqueezePass": ("convolution",),
     "PReLUReshapePass": ("prelu",),
 }

@@ -27,8 +27,8 @@ class SpaceTimeBlock(nn.Module):
     def forward(self, x: Tensor, frames: int) -> Tensor:
         """(B·frames, C, H, W) in and out."""
         mixed = self._tap(x, 1, self.depthwise.bias, frames)
-        mixed = mixed + F.pad(self._tap(x, 0, None, frames)[:, :-1], (0, 0, 1, 0))
-        mixed = mixed + F.pad(self._tap(x, 2, None, frames)[:, 1:], (0, 0, 0, 1))
+        mixed[:, 1:] += self._tap(x, 0, None, frames)[:, :-1]
+        mixed[:, :-1] += self._tap(x, 2, None, frames)[:, 1:]
         return act(self.pointwise(act(mixed.reshape(x.shape))))
 
     def _tap(self, x: Tensor, step: int, bias: Tensor | None, frames: int) -> Tensor:
