@@ -32,7 +32,7 @@ NETWORKS = [*MODELS, *(f"{model}:paper" for model in MODELS)]
 PRECISIONS = ["fp16", "int8", "fp32", "int8-weights", "palettized"]
 PAPER_CELLS = {("coreml", "fp32"), ("tensorrt", "fp32")}
 # Qualcomm's simulator takes minutes for each whole tile.
-SIMULATED_TILES = {"mfsr-gan": 48, "mca-ssm": 48, "lpenet": 128}
+SIMULATED_TILES = {"mfsr-gan": 48, "mca-ssm": 64, "lpenet": 128}
 
 
 def cells(network: str) -> Iterator[tuple[str, str]]:

@@ -18,8 +18,8 @@ from burstport.bundle import Bundle
 from burstport.export import export
 from burstport.export.subject import run
 from burstport.models import MODELS
-from burstport.runtime.machine import this_machine
 from burstport.runtime.devices import Artifact, Host, Plan, run_artifact
+from burstport.runtime.machine import this_machine
 from burstport.runtime.runners import find_runner
 
 from .cases import NETWORKS, OPERATORS, YARDSTICK, workload
@@ -74,8 +74,8 @@ def compare(case: str, paths: dict[tuple[str, str], Path], threads: int) -> list
         ours, stock = ms[f"{target} ours"], ms[f"{target} stock"]
         rate = Bundle.open(paths[target, "ours"].parent).entry("forward").multiply_adds / ours / 1e6
         rows.append(
-            f"| `{case}` | {target} | {stock:.1f} | {ours:.1f} | {stock / ours:.2f}× | {megabytes[target, 'stock']:.0f} "
-            f"| {megabytes[target, 'ours']:.0f} | {rate:.0f} | {ms['eager']:.1f} |"
+            f"| `{case}` | {target} | {stock:.1f} | {ours:.1f} | {stock / ours:.2f}× "
+            f"| {megabytes[target, 'stock']:.0f} | {megabytes[target, 'ours']:.0f} | {rate:.0f} | {ms['eager']:.1f} |"
         )
     return rows
 

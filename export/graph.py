@@ -205,7 +205,7 @@ def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
     for node in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
         with graph.inserting_after(node):
             dense = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
-        node.replace_all_uses_with(dense, lambda user, dense=dense: user is not dense)  # type: ignore[misc]
+        node.replace_all_uses_with(dense, lambda user, dense=dense: user is not dense)
     graph.output(map_arg(results, lambda node: graph.call_function(aten.contiguous.default, (node,))))
     inputs = tuple(blank(node, "cpu") for node in program.graph.find_nodes(op="placeholder"))
     return torch.export.export(GraphModule(program, graph), inputs, strict=False)

@@ -11,6 +11,8 @@ from burstport.export.lowerings import deform, sampling, warp
 from burstport.models.blocks.alignment import warp as flow_warp
 from burstport.ops import deform_conv2d
 
+GEOMETRY = {"stride": (1, 2), "padding": (0, 2), "dilation": (1, 2)}
+
 
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
@@ -22,7 +24,7 @@ def deformable(draw):
     torch.manual_seed(draw(st.integers(0, 999)))
     groups, offset_groups = draw(st.sampled_from([(1, 1), (1, 2), (2, 1), (2, 3), (3, 3)]))
     channels = groups * offset_groups * draw(st.sampled_from([1, 3, 32]))
-    geometry = {name: draw(pairs(*span)) for name, span in dict(stride=(1, 2), padding=(0, 2), dilation=(1, 2)).items()}
+    geometry = {name: draw(pairs(*span)) for name, span in GEOMETRY.items()}
     kernel = draw(pairs(1, 3))
     layer = torchvision.ops.DeformConv2d(
         channels, 2 * groups, kernel, groups=groups, bias=draw(st.booleans()), **geometry

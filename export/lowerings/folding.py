@@ -31,7 +31,7 @@ _POINTWISE = (
         )
     ),
 )  # fmt: skip
-_AXIS_ARGUMENT = {
+_AXIS_ARGUMENT: dict[Any, str] = {
     aten.cat.default: "dim",
     aten.slice.Tensor: "dim",
     aten.flip.default: "dims",

@@ -44,7 +44,7 @@ def _split_call(node: Node, like: Node, known: dict[Node, Any]) -> tuple[Node, T
             return x if is_scaling else add_constant(like.graph, torch.zeros_like(constant, dtype=dtype(node)))
         return part
 
-    args = map_arg(node.args, varying) if target in _MOVES else [varying(x) for x in node.args]
+    args: Any = map_arg(node.args, varying) if target in _MOVES else [varying(x) for x in node.args]
     constant = target(*map_arg(node.args, lambda x: _split(x, like, known)[1]))
     if target in _SUMS and computed == [node.args[0]] and shape(args[0]) == shape(node):
         return args[0], constant

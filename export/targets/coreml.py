@@ -147,7 +147,7 @@ def check(precision: str, options: dict[str, str]) -> None:
 
 _SHARED: dict[str, Any] = {"lowerings": accelerator_lowerings(), "check": check, "arithmetic": Arithmetic(casts=False)}
 _PRECISIONS = ("fp16", "fp32", "int8", "int8-weights")
-_OPTIONS = {"minimum_ios": ("17", "16", "18", "26")}
+_OPTIONS: dict[str, tuple[str, ...]] = {"minimum_ios": ("17", "16", "18", "26")}
 TARGETS = {
     "coreml": Target(
         "coreml",

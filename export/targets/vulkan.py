@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..graph import shape, to_exported_program
+from ..graph import arguments, shape, to_exported_program
 from ..lowerings import reductions, shaders
 from ..quantization.arithmetic import Arithmetic
 from .accelerators import accelerator_lowerings, mark_fp32, only
@@ -15,7 +15,7 @@ LOWERINGS = accelerator_lowerings(
     shaders.stacked_batch,
     shaders.texture_sum,
     only(reductions.sums, lambda node: "texture-sum" not in node.meta.get("lowered_by", ())),
-    only(reductions.layer_norm, lambda node: len(node.args[1]) > 1 or len(shape(node.args[0])) > 4),
+    only(reductions.layer_norm, lambda n: len(arguments(n)["normalized_shape"]) > 1 or len(shape(n.args[0])) > 4),
     reductions.instance_norm,
     shaders.affine_norm,
     shaders.gelu,

@@ -23,7 +23,7 @@ def _expect(known: bool, what: str) -> None:
 
 
 def _tensor(array: np.ndarray | None) -> Any:
-    return None if array is None else torch.from_numpy(np.require(array, requirements="CW"))
+    return None if array is None else torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
 def _padding(pad_type: str, pad: np.ndarray, x: np.ndarray, spans: np.ndarray, strides: np.ndarray) -> list[int]:
@@ -105,7 +105,8 @@ def _dequantize(_: Shape, input: Any, scale: Any, zero_point: Any = 0, axis: Any
 def _batch_norm(
     _: Shape, x: Any, mean: Any, variance: Any, epsilon: Any, gamma: Any = None, beta: Any = None
 ) -> np.ndarray:
-    return F.batch_norm(*map(_tensor, (x, mean, variance, gamma, beta)), eps=float(epsilon)).numpy()
+    x, mean, variance, gamma, beta = map(_tensor, (x, mean, variance, gamma, beta))
+    return F.batch_norm(x, mean, variance, gamma, beta, eps=float(epsilon)).numpy()
 
 
 def _instance_norm(_: Shape, x: Any, epsilon: Any, gamma: Any = None, beta: Any = None) -> np.ndarray:

@@ -51,7 +51,7 @@ def _add_int8(a: Tensor, b: Tensor, *settings: Any) -> Tensor:
     return _quantize(_dequantize(a, *settings[:2]) + settings[6] * _dequantize(b, *settings[2:4]), *settings[4:6])
 
 
-_OWN_OPERATORS: dict[str, Callable[..., Tensor]] = {
+_OWN_OPERATORS: dict[str, Any] = {
     "aten._to_copy.default": lambda x, *_: x,
     "aten.gelu.default": lambda x, _: F.gelu(x, approximate="tanh"),  # as the shader does
     "dim_order_ops._to_dim_order_copy.default": lambda x, *_: x,
