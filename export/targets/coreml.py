@@ -156,7 +156,7 @@ TARGETS = {
         ".mlpackage",
         (*_PRECISIONS, "palettized"),
         convert=convert,
-        options=_OPTIONS | {"palette_bits": ("6", "4", "8")},
+        options=_OPTIONS | {"palette_bits": ("8", "6", "4")},
         **_SHARED,
     ),
     "executorch-coreml": Target(

@@ -1,5 +1,7 @@
 """LPENet as published. It computes what the authors' checkpoints were trained to compute."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,7 +22,7 @@ from burstport.scenes import Scene
 
 CHANNELS, HEADS, WINDOW = 128, 4, 8
 SMALLEST_SIDE = 64
-WINDOWS_AT_ONCE = 512  # bounds the cross-attention's memory on a large cover
+WINDOWS_AT_ONCE = 512
 
 
 def _pad_to_windows(x: Tensor, mode: str) -> Tensor:
@@ -30,6 +32,11 @@ def _pad_to_windows(x: Tensor, mode: str) -> Tensor:
 
 def _reduced(x: Tensor, factor: int) -> Tensor:
     return F.interpolate(x, scale_factor=1 / factor, mode="bilinear", align_corners=False)
+
+
+def _in_parts(layer: Callable[..., Tensor], *windows: Tensor) -> Tensor:
+    """Attention over a few windows at a time, which bounds its memory on a large cover."""
+    return torch.cat([layer(*part) for part in zip(*(x.split(WINDOWS_AT_ONCE) for x in windows), strict=True)])
 
 
 class ColourModulation(nn.Module):
@@ -70,9 +77,9 @@ class SwinGroup(nn.Module):
             if index % 2:
                 shift = WINDOW // 2
                 tokens, reals = (to_windows(each.roll((-shift, -shift), (2, 3)), WINDOW) for each in (x, real))
-                x = from_windows(layer(tokens, reals, mask), WINDOW, *size).roll((shift, shift), (2, 3))
+                x = from_windows(_in_parts(layer, tokens, reals, mask), WINDOW, *size).roll((shift, shift), (2, 3))
             else:
-                x = from_windows(layer(to_windows(x, WINDOW), to_windows(real, WINDOW)), WINDOW, *size)
+                x = from_windows(_in_parts(layer, to_windows(x, WINDOW), to_windows(real, WINDOW)), WINDOW, *size)
         return start + self.embed(self.conv(x[..., :height, :width]))
 
 
@@ -116,8 +123,7 @@ class PaperLPENet(Network):
         enhanced, matched = _pad_to_windows(enhanced, "reflect"), _pad_to_windows(matched, "reflect")
         # The published network reads each window's values in channel-first memory order, so a token is not a pixel.
         tokens, keys = (to_windows(x, WINDOW).mT for x in (enhanced, matched))
-        parts = zip(tokens.split(WINDOWS_AT_ONCE), keys.split(WINDOWS_AT_ONCE), strict=True)
-        result = torch.cat([self.transfer(*(x.reshape(len(x), -1, CHANNELS) for x in part)) for part in parts])
+        result = _in_parts(lambda *part: self.transfer(*(x.reshape(len(x), -1, CHANNELS) for x in part)), tokens, keys)
         return from_windows(result.reshape(tokens.shape).mT, WINDOW, *enhanced.shape[-2:])[..., :height, :width]
 
     def example_inputs(self, scene: Scene = Scene()) -> tuple[Tensor, ...]:  # noqa: B008 - frozen
