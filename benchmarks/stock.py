@@ -75,4 +75,11 @@ def stock_export(module: nn.Module, inputs: Sequence[Tensor], target: str, path:
     else:
         from burstport.export.targets.onnx import OPSET, TRANSLATIONS
 
-        torch.onnx.export(exported, f=path, opset_version=OPSET, custom_translation_table=TRANSLATIONS, verbose=False)
+        torch.onnx.export(
+            exported,
+            f=path,
+            opset_version=OPSET,
+            custom_translation_table=TRANSLATIONS,
+            external_data=False,
+            verbose=False,
+        )

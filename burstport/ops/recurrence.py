@@ -55,7 +55,10 @@ def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tup
     h = entries[0] * inputs[0]
     outputs = [read(h, 0)]
     for step in range(1, steps):
-        h = torch.exp(deltas[step] * rate) * h + entries[step] * inputs[step]
+        # ONNX Runtime starts with the operand that was written last. That must be the earlier steps, or it would
+        # hold every step's term while it works back to the first.
+        entering = entries[step] * inputs[step]
+        h = entering + torch.exp(deltas[step] * rate) * h
         outputs.append(read(h, step))
 
     if lanes > 1:

@@ -11,6 +11,7 @@ from ..graph import DEFORM_CONV, to_exported_program
 from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, scan, warp, windows
 from ..quantization.arithmetic import Arithmetic
 from ..quantization.onnx_runtime import shield_float_layers
+from .accelerators import only
 from .target import Converted, Job, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
@@ -20,6 +21,7 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     "deform": {"native": (), "rows": (deform.deform_conv_rows,), "grid": (grids.deform_conv_grid,)},
     "warp": {"native": (), "rows": (warp.warp_rows,)},
 }
+_MOVERS = {"scan-lanes", "overlapping-windows", "sliding-windows", "deform-conv-rows", "warp-rows"}
 LOWERINGS = (
     scan.scan_lanes,
     constants.repeated_constant,
@@ -29,7 +31,8 @@ LOWERINGS = (
     windows.sliding_windows,
     windows.pixel_unshuffle,  # SpaceToDepth, which exporters use for it, orders the channels differently
     indexing.single_part,
-    layouts.fuse_layouts(largest_rank=6),
+    # The network's own moves are left to ONNX Runtime, whose optimizer does better with them as they are.
+    only(layouts.fuse_layouts(largest_rank=6), lambda node: _MOVERS.intersection(node.meta.get("lowered_by", ()))),
 )
 
 
