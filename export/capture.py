@@ -50,6 +50,8 @@ class _KeepWeights(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func == Tensor.data.__set__ and isinstance(args[0], nn.Parameter):  # type: ignore[attr-defined]
             return None
+        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0].detach()  # the same values, but tracing can follow them
         return func(*args, **kwargs or {})
 
 

@@ -78,7 +78,7 @@ def test_a_kernel_that_is_merged_on_every_call(tmp_path):
             self.parts, self.merged = nn.Parameter(torch.randn(2, 3, 3, 1, 1)), nn.Conv2d(3, 3, 1)
 
         def forward(self, x):
-            self.merged.weight.data = self.parts.sum(0)
+            self.merged.weight.data = self.parts.data.sum(0)
             return self.merged(x)
 
     assert verify(export(Merged(), (PICTURE,), tmp_path / "b")).passed

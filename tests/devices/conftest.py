@@ -2,6 +2,7 @@ import errno
 import functools
 import os
 import shutil
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -110,3 +111,11 @@ def native_runner(cache):
     from burstport.android_bench.build import build
 
     return build("linux-x86_64")
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored, and Python then leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
