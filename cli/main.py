@@ -1,5 +1,6 @@
 """The `burstport` command. Each command imports its stage only when it runs, so that --help is instant."""
 
+import logging
 import sys
 
 import typer
@@ -21,6 +22,8 @@ for module in COMMANDS:
 
 
 def main() -> None:
+    # Importing torchao logs a deprecation of its own, which users can do nothing about.
+    logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum subclass" not in record.getMessage())
     try:
         app()
     except (BurstportError, OSError) as error:
