@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from pydantic import TypeAdapter
 
 from burstport.description import Description, OutputKind
 from burstport.errors import BurstportError
+from burstport.files import whole_folder
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -197,6 +200,15 @@ class Bundle:
 
 def describe_tensors(names: Iterable[str], arrays: Iterable[np.ndarray]) -> list[TensorSpec]:
     return [TensorSpec(name, list(x.shape), x.dtype.name) for name, x in zip(names, arrays, strict=True)]
+
+
+@contextmanager
+def whole_bundle(out: Path) -> Iterator[Path]:
+    """Like `whole_folder`, but the results of a bundle that it replaces are kept."""
+    with whole_folder(out) as folder:
+        yield folder
+        if (out / RESULTS).is_dir():
+            shutil.copytree(out / RESULTS, folder / RESULTS, dirs_exist_ok=True)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -3,7 +3,6 @@
 import gc
 import importlib.metadata
 import logging
-import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from burstport.bundle import RESULTS, Bundle, Entry, Manifest, describe_tensors, write_manifest
+from burstport.bundle import Bundle, Entry, Manifest, describe_tensors, whole_bundle, write_manifest
 from burstport.errors import BurstportError
-from burstport.files import whole_folder
 from burstport.models import EntryPoint
 
 from ..runtime.divergence import take_fingerprints
@@ -77,7 +75,7 @@ def export(
         substituted(module),
         _quiet_converters(),
         _seldom_collecting(),
-        whole_folder(out) as folder,
+        whole_bundle(out) as folder,
     ):
         subject = describe(module, example_inputs)
         samples, calibrated_on = gather_samples(module, subject, request, calibration)
@@ -90,8 +88,6 @@ def export(
         identity = (subject.name, target, request.precision, subject.trained, subject.description)
         manifest = Manifest(*identity, tools, steps, entries, request.options, calibrated_on)
         write_manifest(folder, manifest)
-        if (out / RESULTS).is_dir():
-            shutil.copytree(out / RESULTS, folder / RESULTS)
     return Bundle(out, manifest)
 
 

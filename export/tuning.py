@@ -10,9 +10,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from burstport.bundle import RESULTS, Bundle, Trial, Tuning, write_manifest
+from burstport.bundle import Bundle, Trial, Tuning, whole_bundle, write_manifest
 from burstport.errors import BurstportError
-from burstport.files import whole_folder
 from burstport.models import Network
 
 from ..runtime import bench, verify
@@ -135,11 +134,9 @@ def _keep(search: Search, out: Path) -> Bundle:
     bundle, speed = search.best.bundle, search.best.speed
     tuning = Tuning(speed.machine.chip, speed.evidence, speed.threads, search.trials)
     manifest = replace(bundle.manifest, tuning=tuning)
-    with whole_folder(out) as folder:
+    with whole_bundle(out) as folder:
         shutil.copytree(bundle.folder, folder, dirs_exist_ok=True)
         write_manifest(folder, manifest)
-        if (out / RESULTS).is_dir():
-            shutil.copytree(out / RESULTS, folder / RESULTS)
         save_result(Bundle(folder, manifest), search.best.parity)
         save_result(Bundle(folder, manifest), speed)
     return Bundle(out, manifest)

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -42,6 +42,10 @@ def lowering(
         return Lowering(name, ops, rewrite)
 
     return decorate
+
+
+def only(rule: Lowering, when: Callable[[Node], Any]) -> Lowering:
+    return replace(rule, rewrite=lambda node: rule.rewrite(node) if when(node) else None)
 
 
 def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -1,9 +1,5 @@
 """What GPUs and NPUs have in common: their lowerings, and what they must not compute in fp16."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
-
 import torch
 from torch.fx import Node
 
@@ -19,6 +15,7 @@ from ..lowerings import (
     layouts,
     matmul,
     offsets,
+    only,
     overlap,
     planar,
     reductions,
@@ -32,10 +29,6 @@ from .target import Job
 
 # A 3×3 kernel within one pixel. Shifted copies need no positions, which fp16 would round, and no lookups.
 MOST_COPIES = 81
-
-
-def only(rule: Lowering, when: Callable[[Node], Any]) -> Lowering:
-    return replace(rule, rewrite=lambda node: rule.rewrite(node) if when(node) else None)
 
 
 def _is_awkward_softmax(node: Node) -> bool:

@@ -8,10 +8,9 @@ import torch
 from burstport.errors import BurstportError
 
 from ..graph import DEFORM_CONV, to_exported_program
-from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, scan, warp, windows
+from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, only, scan, warp, windows
 from ..quantization.arithmetic import Arithmetic
 from ..quantization.onnx_runtime import shield_float_layers
-from .accelerators import only
 from .target import Converted, Job, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.

@@ -5,10 +5,10 @@ import torch
 from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import to_exported_program
-from ..lowerings import planar
+from ..lowerings import only, planar
 from ..quantization.arithmetic import Arithmetic
 from ..quantization.layers import precision_of
-from .accelerators import accelerator_lowerings, mark_fp32, only
+from .accelerators import accelerator_lowerings, mark_fp32
 from .executorch import finish_program
 from .target import Converted, Job, Target
 

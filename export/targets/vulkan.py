@@ -3,9 +3,9 @@
 from typing import Any
 
 from ..graph import arguments, shape, to_exported_program
-from ..lowerings import reductions, shaders
+from ..lowerings import only, reductions, shaders
 from ..quantization.arithmetic import Arithmetic
-from .accelerators import accelerator_lowerings, mark_fp32, only
+from .accelerators import accelerator_lowerings, mark_fp32
 from .executorch import finish_program
 from .target import Converted, Job, Target
 
