@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from burstport.errors import BurstportError
+from burstport.machine import Machine
 
-from ..runtime import protocol
-from ..runtime.devices import native, sensors
+from ..runtime.devices import native, protocol, sensors
 from ..runtime.devices.device import Attached, as_text, choose, find_tool, last_line, run_tool
+from ..runtime.devices.protocol import Condition, Request
 from ..runtime.devices.remote import ANSWER_SECONDS, TRANSFER_SECONDS, ShellDevice
-from ..runtime.machine import Machine
-from ..runtime.protocol import Condition, Request
 from .dumpsys import DUMPSYS_COMMAND, add_dumpsys
 
 ADB_REMEDY = "Install Android's platform tools: apt install adb, or brew install android-platform-tools."

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ..runtime.protocol import Condition
+from ..runtime.devices.protocol import Condition
 
 DUMPSYS_COMMAND = "dumpsys battery; dumpsys thermalservice"
 THERMAL_STATES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from burstport.machine import Machine
+
 from ..runtime.devices import native
 from ..runtime.devices.device import Device, Exit, find_tool, run_here
-from ..runtime.machine import Machine
-from ..runtime.protocol import Condition, Request
+from ..runtime.devices.protocol import Condition, Request
 
 CPU = "cortex-a76"  # QEMU 7.2's "max" gets int8 wrong
 LIBRARIES = "/usr/aarch64-linux-gnu"  # where Debian's and Ubuntu's cross compiler keeps them

@@ -15,9 +15,9 @@ import cv2
 import numpy as np
 
 from benchmarks.raw_pipeline import alone
+from burstport.imaging import blur, fit_within, luma, pixel_grid, resize, resize_flow, sample, size_of, to_unit
 from burstport.live.choice import choose_frames
 from burstport.live.moment import register, thumbnail
-from burstport.live.sampling import blur, fit_within, luma, pixel_grid, resize, resize_flow, sample, size_of, to_unit
 from burstport.media.live import LivePhoto, read_live_photo
 from burstport.metrics import delta_e, psnr
 from burstport.runtime.engine import Engine, Method, open_engine

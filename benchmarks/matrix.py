@@ -23,8 +23,8 @@ from burstport.export.subject import with_tile
 from burstport.export.targets import TARGET_MODULES, find_target
 from burstport.files import whole_file
 from burstport.models import MODELS, Network, load_model
+from burstport.runtime.parity.verify import verify
 from burstport.runtime.runners.tensorrt import build_engine
-from burstport.runtime.verify import verify
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "targets.md"

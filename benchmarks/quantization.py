@@ -20,12 +20,12 @@ from burstport.export import export
 from burstport.export.quantization.calibration import generated_samples
 from burstport.export.subject import run
 from burstport.live.simulation import simulate_clip
+from burstport.machine import this_machine
 from burstport.models import MODELS, Network, load_model
 from burstport.runtime import load
 from burstport.runtime.engine import Engine, Method
 from burstport.runtime.live_pipeline import enhance_clip
-from burstport.runtime.machine import this_machine
-from burstport.runtime.parity import GATES, measure, shortfalls
+from burstport.runtime.parity.gates import GATES, measure, shortfalls
 from burstport.runtime.raw_pipeline import merge_registered
 from burstport.runtime.runners.pytorch import TorchEngine
 from burstport.train.data.photos import find_photos, read_photo

@@ -17,9 +17,9 @@ import torch
 from burstport.bundle import Bundle
 from burstport.export import export
 from burstport.export.subject import run
+from burstport.machine import this_machine
 from burstport.models import MODELS
 from burstport.runtime.devices import Artifact, Host, Plan, run_artifact
-from burstport.runtime.machine import this_machine
 from burstport.runtime.runners import find_runner
 
 from .cases import NETWORKS, OPERATORS, YARDSTICK, workload
@@ -27,7 +27,7 @@ from .stock import stock_export
 
 SUFFIXES = {"executorch": ".pte", "onnx": ".onnx"}
 ROUNDS = 11
-LARGEST_ERROR = 1e-3  # a contender that computes something else is no contender
+MAX_ERROR = 1e-3  # a contender that computes something else is no contender
 
 
 def medians(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
@@ -63,7 +63,7 @@ def compare(case: str, paths: dict[tuple[str, str], Path], threads: int) -> list
     megabytes = {}
     for (target, maker), path in paths.items():
         runner = find_runner(target)(path, threads)
-        if np.linalg.norm(runner(arrays)[0] - expected) > LARGEST_ERROR * np.linalg.norm(expected):
+        if np.linalg.norm(runner(arrays)[0] - expected) > MAX_ERROR * np.linalg.norm(expected):
             raise SystemExit(f"{path} does not compute what PyTorch does.")
         contenders[f"{target} {maker}"] = partial(runner, arrays)
         fresh = run_artifact(Host(), Artifact(target, path), [arrays], Plan(iterations=1, threads=threads))

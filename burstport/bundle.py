@@ -32,7 +32,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
-class Stray:
+class UndelegatedOp:
     """Operators of one kind that a module leaves outside the delegate."""
 
     operator: str
@@ -82,7 +82,7 @@ class Entry:
     multiply_adds: int
     lowerings: dict[str, int]
     delegate_calls: int | None
-    outside_delegate: list[Stray]
+    outside_delegate: list[UndelegatedOp]
     arena_bytes: int | None
     nodes: dict[str, str]  # the PyTorch module behind each node
     fingerprints: list[Fingerprint] = field(default_factory=list)  # in the order that the layers run

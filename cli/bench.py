@@ -12,8 +12,8 @@ from .options import BundlePath, ComputeUnits, Cores, DeviceName, Json, OwnInput
 from .output import print_json, results
 
 if TYPE_CHECKING:
-    from ..runtime.protocol import Condition
-    from ..runtime.regression import Change
+    from ..runtime.devices.protocol import Condition
+    from ..runtime.latency.regression import Change
     from ..runtime.results import Benchmark, Latency
 
 OPERATORS_SHOWN = 10
@@ -48,7 +48,7 @@ def bench(
     from burstport.bundle import Bundle
 
     from .. import runtime
-    from ..runtime import regression
+    from ..runtime.latency import regression
 
     opened, chosen_cores = Bundle.open(bundle), parse_cores(cores)
     baseline = regression.read_baseline(compare) if compare else None

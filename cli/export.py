@@ -48,7 +48,7 @@ def export(
 
     from ..export import export
     from ..export.programs import open_program
-    from ..export.quantization.decision import BudgetError
+    from ..export.quantization.plan import BudgetError
     from ..export.request import check_request
     from ..export.subject import with_tile
 

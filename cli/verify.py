@@ -28,7 +28,7 @@ def verify(
     from burstport.bundle import Bundle
 
     from .. import runtime
-    from ..runtime.parity import describe_figure
+    from ..runtime.parity.gates import describe_figure
 
     opened, chosen_cores = Bundle.open(bundle), parse_cores(cores)
     with working_on(device_name) as (device, say):

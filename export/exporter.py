@@ -18,9 +18,9 @@ from burstport.bundle import Bundle, Entry, Manifest, describe_tensors, whole_bu
 from burstport.errors import BurstportError
 from burstport.models import EntryPoint
 
-from ..runtime.divergence import take_fingerprints
 from ..runtime.host_steps import write_host_steps
-from ..runtime.reference import save_reference
+from ..runtime.parity.layers import take_fingerprints
+from ..runtime.parity.reference import save_reference
 from .bounds import mark_reach
 from .capture import capture
 from .cost import total_multiply_adds
@@ -29,12 +29,12 @@ from .graph import calls, module_name, value
 from .lowerings import assignment, lower, windows
 from .quantization.calibration import Calibration, Sample, gather_samples
 from .quantization.choice import PLAIN_LAYERS
-from .quantization.decision import Decision
 from .quantization.layers import is_learned
-from .request import Request, check_request
+from .quantization.plan import PrecisionPlan
+from .request import ExportRequest, check_request
 from .self_check import check_trace, explained, run_once
-from .subject import describe, golden_cases, inference_mode
-from .targets.target import Job
+from .subject import describe, eval_mode, golden_cases
+from .targets.target import ConversionJob
 
 # For every target, before precision is decided.
 COMMON_LOWERINGS = (
@@ -71,7 +71,7 @@ def export(
     if not isinstance(module, nn.Module):
         raise BurstportError(f"Only a torch.nn.Module can be exported, not {type(module).__name__}.")
     with (
-        inference_mode(module),
+        eval_mode(module),
         substituted(module),
         _quiet_converters(),
         _seldom_collecting(),
@@ -91,7 +91,7 @@ def export(
     return Bundle(out, manifest)
 
 
-def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[Sample], folder: Path) -> Entry:
+def _write_entry(name: str, entry: EntryPoint, request: ExportRequest, samples: list[Sample], folder: Path) -> Entry:
     target, cases = request.target, golden_cases(entry)
     program = capture(entry.module, [torch.tensor(array) for array in cases[0].inputs])
     inputs = describe_tensors(entry.inputs, cases[0].inputs)
@@ -116,7 +116,7 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
         kinds = list(entry.outputs.values())
         # Another entry point runs once a picture: int8 saves it no time, and few pictures cannot span its ranges.
         precision = "int8-weights" if request.precision == "int8" and name != "forward" else request.precision
-        decision = Decision(program, precision, target.arithmetic, samples, kinds, request.max_drop)
+        decision = PrecisionPlan(program, precision, target.arithmetic, samples, kinds, request.max_drop)
         if name == "forward":
             decision.refuse_if_nothing_is_reduced()
         simulation = f"reference/{name}-{request.precision}.safetensors"
@@ -125,7 +125,7 @@ def _write_entry(name: str, entry: EntryPoint, request: Request, samples: list[S
     program = decision.write(program) if decision else program
 
     weights, examples = _stored_weights(program), [case.inputs for case in cases]
-    job = Job(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)
+    job = ConversionJob(program, inputs, outputs, request.precision, request.options, folder / artifact, examples)
     with explained(program, target.name):
         converted = vars(target.convert(job))
         run_once(target.name, job, untraced)

@@ -9,7 +9,7 @@ from burstport.bundle import MANIFEST, RESULTS, Bundle
 from burstport.errors import BurstportError, require
 from burstport.files import check_destination
 
-from .quantization.arithmetic import INTEGER
+from .quantization.capabilities import INTEGER
 from .targets import Target, find_target
 
 # What comes closest to each precision, best first.
@@ -23,7 +23,7 @@ NEAREST = {
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     target: Target
     precision: str
     options: dict[str, str]
@@ -39,7 +39,7 @@ def check_request(
     options: Mapping[str, object] | None = None,
     calibrated: bool = False,
     max_drop: float | None = None,
-) -> Request:
+) -> ExportRequest:
     """Returns the request with the target's defaults filled in."""
     chosen = find_target(target)
     precision = chosen.precisions[0] if precision is None else precision
@@ -54,7 +54,7 @@ def check_request(
         raise BurstportError(f"--max-drop is the decibels that may be lost, such as 0.1; not {max_drop}.")
     if calibrated and precision == "fp32":
         raise BurstportError("fp32 needs no calibration. Leave it out, or choose --precision int8.")
-    request = Request(chosen, precision, _fill_options(chosen, options or {}), max_drop)
+    request = ExportRequest(chosen, precision, _fill_options(chosen, options or {}), max_drop)
     require(chosen.extra, *chosen.packages, *["torchao"] * (precision in INTEGER))
     chosen.check(precision, request.options)
     if out.is_file() or (out.is_dir() and any(out.iterdir())):

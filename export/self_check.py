@@ -15,7 +15,7 @@ from ..runtime.loader import thread_count
 from ..runtime.runners import find_runner
 from .graph import calls, describe_origin, operator_name
 from .subject import run
-from .targets.target import Job
+from .targets.target import ConversionJob
 
 CHECKED_TARGETS = ("executorch", "onnx")  # their real runtimes are at hand wherever they can be exported
 GROSS_ERROR = 0.05  # relative; anything finer is for `verify` to judge
@@ -54,7 +54,7 @@ def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> No
         )
 
 
-def run_once(target: str, job: Job, case: Case) -> None:
+def run_once(target: str, job: ConversionJob, case: Case) -> None:
     """Refuse an artifact that does not load or run here, or that in fp32 is plainly not the network."""
     if target not in CHECKED_TARGETS:
         return

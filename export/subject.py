@@ -70,7 +70,7 @@ def run(module: Callable[..., object], inputs: Sequence[Tensor]) -> list[np.ndar
 
 
 @contextmanager
-def inference_mode(module: nn.Module) -> Iterator[None]:
+def eval_mode(module: nn.Module) -> Iterator[None]:
     """Switch dropout and batch statistics off, and leave the caller's module as it was."""
     training = [part for part in module.modules() if part.training]
     for part in training:

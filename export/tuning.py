@@ -24,7 +24,7 @@ from .exporter import export
 from .lowerings import lower
 from .quantization.calibration import Calibration
 from .request import check_request
-from .subject import SCENES, TRACED, describe, inference_mode, with_tile
+from .subject import SCENES, TRACED, describe, eval_mode, with_tile
 from .targets import Target
 
 WORTHWHILE = 0.03  # a smaller gain is noise, and the plainer setting stays
@@ -163,7 +163,7 @@ def _tile_sizes(module: nn.Module, example_inputs: object, asked: Sequence[int] 
 
 def _other_forms(module: nn.Module, inputs: Any, target: Target, fixed: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """The choices that would give this network another graph than any before them."""
-    with inference_mode(module), substituted(module):
+    with eval_mode(module), substituted(module):
         entry = describe(module, inputs).entry_points["forward"]
         captured = capture(entry.module, entry.make_inputs(SCENES[TRACED]))
     mark_reach(captured)

@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from burstport.errors import BurstportError
+from burstport.machine import Machine
 
-from ..runtime import protocol
+from ..runtime.devices import protocol
 from ..runtime.devices.device import GRACE_SECONDS, Attached, Device, Exit, as_text, choose, find_tool, run_tool
+from ..runtime.devices.protocol import Condition, Request
 from ..runtime.devices.remote import ANSWER_SECONDS, CLEANING_SECONDS, TRANSFER_SECONDS
-from ..runtime.machine import Machine
-from ..runtime.protocol import Condition, Request
 from . import xcode
 
 TARGETS = ("coreml", "executorch", "executorch-coreml")

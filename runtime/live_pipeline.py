@@ -10,10 +10,10 @@ import numpy as np
 
 from burstport.description import Description
 from burstport.errors import BurstportError
+from burstport.imaging import Size, luma, resize, size_of, to_bytes, to_unit
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
 from burstport.live.moment import Moment, prepare, prepare_clip
-from burstport.live.sampling import Size, luma, resize, size_of, to_bytes, to_unit
 from burstport.media.photo import Photo
 
 from .engine import Engine
@@ -25,8 +25,8 @@ if TYPE_CHECKING:  # reading needs av, which running on arrays does not
 
 __all__ = ["contact_sheet", "enhance_clip", "enhance_live_photo", "host_steps", "record_inputs"]
 
-LEAST_LIKENESS = 0.3
-MOST_PIXELS_IN_ONE_PASS = 26_000_000
+MIN_LIKENESS = 0.3
+MAX_PIXELS_IN_ONE_PASS = 26_000_000
 
 
 class Job(NamedTuple):
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     tiles: list[Tile]
     inputs: Callable[[Tile], tuple[np.ndarray, ...]]  # for the "forward" entry point
     surveyed: tuple[np.ndarray, ...] = ()  # what the "survey" entry point was given
-    freedom: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
+    unguided_strength: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
 
 
 def enhance_live_photo(
@@ -98,7 +98,7 @@ def _live_job(engine: Engine, live: "LivePhoto", choice: Choice) -> Job:
     target, *neighbours = (frames[index] for index in (choice.target, *choice.neighbours))
     anchor = None if choice.anchor == choice.target else live.frame(choice.anchor)
     moment = prepare(engine["survey"], target, neighbours, live.cover.pixels, anchor)
-    if moment.likeness >= LEAST_LIKENESS:
+    if moment.likeness >= MIN_LIKENESS:
         return _registered_job(description, moment)
     if live.cover_time is None:
         raise wrong_video(live, "they show different scenes")
@@ -113,8 +113,8 @@ def _registered_job(description: Description, moment: Moment) -> Job:
         return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
 
     # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
-    freedom = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
-    return Job(moment.size, plan_tiles(*moment.size, description), inputs, moment.thumbnails, freedom)
+    unguided_strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+    return Job(moment.size, plan_tiles(*moment.size, description), inputs, moment.thumbnails, unguided_strength)
 
 
 def _published_job(engine: Engine, frames: Sequence[np.ndarray], cover: np.ndarray) -> Job:
@@ -122,9 +122,9 @@ def _published_job(engine: Engine, frames: Sequence[np.ndarray], cover: np.ndarr
     description, (height, width) = _described(engine), size_of(cover)
     (tile, *_) = tiles = plan_tiles(height, width, description)
     if hasattr(engine, "network"):  # PyTorch takes any size, and this network pools over all that it sees
-        if height * width > MOST_PIXELS_IN_ONE_PASS:
+        if height * width > MAX_PIXELS_IN_ONE_PASS:
             raise BurstportError(
-                f"{description.name} takes the whole picture at once, up to {MOST_PIXELS_IN_ONE_PASS // 10**6} MP. "
+                f"{description.name} takes the whole picture at once, up to {MAX_PIXELS_IN_ONE_PASS // 10**6} MP. "
                 "Use lpenet:mobile for this one."
             )
         rows, columns = (
@@ -148,9 +148,9 @@ def _run(engine: Engine, job: Job, dtype: type, progress: Progress | None) -> np
     for tile in tracked(job.tiles, "Enhancing", progress):
         inputs = job.inputs(tile)
         image = forward(*inputs)[0][0]
-        if job.freedom < 1:
+        if job.unguided_strength < 1:
             frame, trust = inputs[0][0], resize(inputs[2][0, 0], size_of(image[0]))
-            image = frame + np.maximum(trust, job.freedom) * (image - frame)
+            image = frame + np.maximum(trust, job.unguided_strength) * (image - frame)
         kept = np.clip(tile.trim(image), 0, 1)
         planes = to_bytes(kept) if dtype is np.uint8 else kept
         picture[tile.rows.in_picture(), tile.columns.in_picture()] = cv2.merge(list(planes))

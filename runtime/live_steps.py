@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from burstport.description import Description
+from burstport.imaging import luma, pixel_grid, resize, size_of, to_unit
 from burstport.live import choice, colour, moment, registration
-from burstport.live.sampling import luma, pixel_grid, resize, size_of, to_unit
 from burstport.live.simulation import scene_clip
 from burstport.scenes import Scene
 
@@ -64,7 +64,7 @@ def host_steps(description: Description) -> dict[str, Step]:
             dict(
                 tolerance=colour.TOLERANCE,
                 contrast_share=colour.CONTRAST_SHARE,
-                berth=colour.BERTH,
+                berth=colour.MASK_DILATION,
                 white=colour.WHITE,
                 whiter=colour.WHITER,
             ),

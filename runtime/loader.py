@@ -9,12 +9,12 @@ import psutil
 
 from burstport.bundle import Bundle, TensorSpec
 from burstport.errors import BurstportError
+from burstport.machine import this_machine
 
 from .engine import Method
-from .machine import this_machine
 from .runners import Runner, find_runner
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 
 
 class LoadedBundle:
@@ -53,10 +53,10 @@ def load(folder: str | Path | Bundle, threads: int | None = None) -> LoadedBundl
 
 def thread_count(threads: int | None) -> int:
     if threads is None:
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_THREADS
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MAX_THREADS
         return min(psutil.cpu_count(logical=False) or 1, allowed)
-    if not 1 <= threads <= MOST_THREADS:
-        raise BurstportError(f"The number of threads is from 1 to {MOST_THREADS}, not {threads}.")
+    if not 1 <= threads <= MAX_THREADS:
+        raise BurstportError(f"The number of threads is from 1 to {MAX_THREADS}, not {threads}.")
     return threads
 
 

@@ -39,7 +39,7 @@ def host_steps(description: Description) -> dict[str, Step]:
             {
                 "gain_target": gather.GAIN_TARGET,
                 "gain_percentile": gather.GAIN_PERCENTILE,
-                "most_gain": gather.MOST_GAIN,
+                "most_gain": gather.MAX_GAIN,
                 "sampled_cells": SAMPLED_CELLS,
             },
             {"in_base": planes[0], "out_gain": gain, "out_noise": noise},
@@ -49,9 +49,9 @@ def host_steps(description: Description) -> dict[str, Step]:
                 "quadratic_evidence": motion_fit.QUADRATIC_EVIDENCE,
                 "local_evidence": motion_fit.LOCAL_EVIDENCE,
                 "other_scene_likeness": selection.OTHER_SCENE_LIKENESS,
-                "least_likeness": selection.LEAST_LIKENESS,
-                "least_sharpness": selection.LEAST_SHARPNESS,
-                "most_stops_darker": selection.MOST_STOPS_DARKER,
+                "least_likeness": selection.MIN_LIKENESS,
+                "least_sharpness": selection.MIN_SHARPNESS,
+                "most_stops_darker": selection.MAX_STOPS_DARKER,
             },
             {"in_planes": planes, "out_flows": flows, "true_flows": simulated.flows},
         ),
@@ -92,7 +92,7 @@ def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
     linear = output / np.float32(gain)
     parameters = {
         "white_percentile": colour.WHITE_PERCENTILE,
-        "most_brightness": colour.MOST_BRIGHTNESS,
+        "most_brightness": colour.MAX_BRIGHTNESS,
         "shoulder": colour.SHOULDER,
         "curve": "BT.709",
     }

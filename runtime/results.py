@@ -13,11 +13,11 @@ from pydantic import TypeAdapter
 from burstport.bundle import RESULTS, Bundle
 from burstport.errors import BurstportError
 from burstport.files import whole_file
+from burstport.machine import Machine
 
 from .devices.jetson import Energy
-from .machine import Machine
-from .parity import Gate
-from .protocol import Condition
+from .devices.protocol import Condition
+from .parity.gates import Gate
 from .runners import Evidence
 
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
-from burstport.live.sampling import resize, to_bytes
+from burstport.imaging import resize, to_bytes
 from burstport.scenes import Scene
 
 HEIGHT, WIDTH = 192, 256

@@ -6,10 +6,10 @@ from torch.nn import functional as F
 
 from burstport.export.capture import capture
 from burstport.export.lowerings import lower
-from burstport.export.quantization.arithmetic import Arithmetic
 from burstport.export.quantization.calibration import Sample
+from burstport.export.quantization.capabilities import QuantCapabilities
 from burstport.export.quantization.choice import PLAIN_LAYERS
-from burstport.export.quantization.decision import Decision
+from burstport.export.quantization.plan import PrecisionPlan
 from burstport.scenes import Scene
 
 SIDE = 48
@@ -50,8 +50,8 @@ def plain_graph(module, inputs):
 
 
 def decide(module, precision, inputs, max_drop=None, kind="display"):
-    return Decision(
-        plain_graph(module, inputs[0]), precision, Arithmetic(), list(map(Sample, inputs)), [kind], max_drop
+    return PrecisionPlan(
+        plain_graph(module, inputs[0]), precision, QuantCapabilities(), list(map(Sample, inputs)), [kind], max_drop
     )
 
 

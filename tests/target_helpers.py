@@ -9,8 +9,8 @@ from torchvision.ops import deform_conv2d
 from burstport.bundle import Bundle
 from burstport.export import export
 from burstport.runtime.loader import load
-from burstport.runtime.parity import GATES
-from burstport.runtime.verify import judge
+from burstport.runtime.parity.gates import GATES
+from burstport.runtime.parity.verify import judge
 
 
 class Function(nn.Module):

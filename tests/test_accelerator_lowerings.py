@@ -14,7 +14,7 @@ from burstport.export.capture import capture
 from burstport.export.exporter import PLAIN_LAYERS
 from burstport.export.graph import DEFORM_CONV, arguments, aten, calls, is_float, shape
 from burstport.export.lowerings import folding, lower
-from burstport.export.quantization.watching import watch
+from burstport.export.quantization.observers import watch
 from burstport.export.targets import vulkan
 from burstport.export.targets.accelerators import accelerator_lowerings
 from burstport.models.blocks.alignment import warp

@@ -20,7 +20,7 @@ from burstport.export import export
 from burstport.models import MODELS, PRESETS, load_model
 from burstport.ops import selective_scan
 from burstport.runtime import bench, load, verify
-from burstport.runtime.reference import load_reference
+from burstport.runtime.parity.reference import load_reference
 
 TARGETS = ["executorch", "onnx"]
 PICTURE = torch.rand(1, 3, 24, 32, generator=torch.Generator().manual_seed(0))

@@ -20,12 +20,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from burstport.errors import BurstportError
-from burstport.runtime.bench import bench
-from burstport.runtime.verify import verify
+from burstport.runtime.latency.bench import bench
+from burstport.runtime.parity.verify import verify
 
 pytest.importorskip("coremltools")
 from burstport.runtime.runners.coreml import ct
-from burstport.runtime.runners.coreml_replay import CoreMLReplay
+from burstport.runtime.runners.replays.coreml import CoreMLReplay
 
 on_linux = pytest.mark.skipif(sys.platform == "darwin", reason="macOS runs Core ML itself")
 

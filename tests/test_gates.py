@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from burstport.runtime.parity import GATES, measure, shortfalls
+from burstport.runtime.parity.gates import GATES, measure, shortfalls
 from burstport.scenes import Scene
 
 

@@ -6,7 +6,7 @@ import torch
 from live_files import COVER_FRAME, motion_photo, movie, small_frames, view
 from PIL import Image
 
-from burstport.live.sampling import luma, to_bytes, to_unit
+from burstport.imaging import luma, to_bytes, to_unit
 from burstport.live.simulation import simulate_clip
 from burstport.metrics import psnr
 from burstport.models import build_model

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from live_files import COVER_FRAME, TIMES, motion_photo, movie, small_frames, view
 
 from burstport.errors import BurstportError
+from burstport.imaging import blur, luma, resize, to_bytes, to_unit
 from burstport.live.baselines import bicubic, bicubic_with_best_colour
 from burstport.live.colour import calibrate
 from burstport.live.moment import prepare_clip, register, thumbnail
-from burstport.live.sampling import blur, luma, resize, to_bytes, to_unit
 from burstport.live.simulation import scene_clip, simulate_clip
 from burstport.media.live import read_live_photo
 from burstport.media.live_cover import display_p3

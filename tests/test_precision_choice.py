@@ -15,9 +15,9 @@ from burstport.export.graph import module_name
 from burstport.export.lowerings import constants
 from burstport.export.quantization import fake_quantize
 from burstport.export.quantization.budget import search
-from burstport.export.quantization.decision import BudgetError
-from burstport.export.quantization.exact import find_exact
+from burstport.export.quantization.keep_fp32 import find_exact
 from burstport.export.quantization.layers import learned_layers
+from burstport.export.quantization.plan import BudgetError
 from burstport.export.quantization.ranges import best_range, histogram
 from burstport.export.subject import run
 from burstport.models.catalogue import build_model

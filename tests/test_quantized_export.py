@@ -16,13 +16,13 @@ from burstport.bundle import Bundle, Case
 from burstport.cli.main import app
 from burstport.errors import BurstportError
 from burstport.export import export
-from burstport.export.quantization import balance
+from burstport.export.quantization import equalization
 from burstport.export.quantization.calibration import gather_samples
 from burstport.export.request import check_request
 from burstport.export.subject import describe, run
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
-from burstport.runtime.divergence import first_diverging_layer
+from burstport.runtime.parity.layers import first_diverging_layer
 
 PICTURE = np.full((1, 3, SIDE, SIDE), 0.5, np.float32)
 TARGETS = ("executorch", "onnx")
@@ -74,7 +74,7 @@ def test_padding_straight_after_an_int8_layer(tmp_path):
 
 
 def test_onnx_runtime_leaves_a_float_layer_between_int8_ones_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(balance, "LEAST_BENEFIT", np.inf)  # its product would hide the layer too
+    monkeypatch.setattr(equalization, "MIN_BENEFIT", np.inf)  # its product would hide the layer too
     torch.manual_seed(0)
     module = nn.Sequential(conv(3, 32), conv(32, 32), nn.Conv2d(32, 32, 3, groups=32), conv(32, 32))
     bundle = export(module, pictures(1)[0], tmp_path / "out", "onnx", "int8", calibration=pictures(1))

@@ -95,7 +95,7 @@ def test_a_long_scan_is_exact_and_its_graph_grows_with_log_length():
 
 @pytest.mark.parametrize("kept_states", [2**25, 100])
 def test_gradients_match_the_definition(monkeypatch, kept_states):
-    monkeypatch.setattr("burstport.ops.scan.MOST_KEPT_STATES", kept_states)
+    monkeypatch.setattr("burstport.ops.scan.MAX_KEPT_STATES", kept_states)
     given = {name: x.double().requires_grad_() for name, x in arguments(37, (2, "shared"), ("D", "z")).items()}
     results = selective_scan(**given), step_by_step(**given)[0]
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), list(given.values())) for y in results))

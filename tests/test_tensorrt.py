@@ -12,9 +12,9 @@ from burstport.errors import BurstportError
 from burstport.export import export
 from burstport.models import MODELS, load_model
 from burstport.ops import selective_scan
-from burstport.runtime.bench import bench
+from burstport.runtime.latency.bench import bench
+from burstport.runtime.parity.verify import verify
 from burstport.runtime.runners import tensorrt
-from burstport.runtime.verify import verify
 
 HAS_GPU = tensorrt.TensorRTRunner.is_available()
 

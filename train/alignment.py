@@ -5,9 +5,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from burstport.live.sampling import blur, pixel_grid, resize, sample, size_of
+from burstport.imaging import blur, pixel_grid, resize, sample, size_of
 
-LARGEST_COLOUR_ERROR = 20 / 255
+MAX_COLOUR_ERROR = 20 / 255
 
 
 class Alignment(NamedTuple):
@@ -33,7 +33,7 @@ def find_alignment(result: np.ndarray, truth: np.ndarray, base: np.ndarray) -> A
     colours = np.linalg.lstsq(seen.reshape(-1, 3), wanted.reshape(-1, 3), rcond=1e-4)[0].T
     error = resize(np.linalg.norm(seen @ colours.T - wanted, axis=2), size)
     inside = ((positions > -0.5) & (positions < np.array(size_of(positions)[::-1]) - 0.5)).all(axis=2)
-    return Alignment(positions, colours, inside & (error < LARGEST_COLOUR_ERROR))
+    return Alignment(positions, colours, inside & (error < MAX_COLOUR_ERROR))
 
 
 def _pixels(planes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-LONGEST_MEMORY = 1000  # steps
+MAX_MEMORY = 1000  # steps
 
 
 class WeightAverage:
@@ -16,7 +16,7 @@ class WeightAverage:
 
     def update(self, step: int) -> None:
         """Remembers a twentieth of the run so far, so that the first, untrained weights soon fade."""
-        torch._foreach_lerp_(self.values, self.live, 1 / min(1 + step / 20, LONGEST_MEMORY))
+        torch._foreach_lerp_(self.values, self.live, 1 / min(1 + step / 20, MAX_MEMORY))
 
     def adopt(self) -> None:
         torch._foreach_copy_(self.live, self.values)

@@ -37,8 +37,8 @@ Wrapper = Callable[[Network, list[tuple[Tensor, ...]]], AbstractContextManager[o
 VALIDATION_BATCHES = 8
 VALIDATION_BATCH = 4
 CALIBRATION_BATCHES = 8
-MOST_BAD_STEPS = 25  # in a row; float16 needs a few to find its loss scale
-LARGEST_GRADIENT = 1.0
+MAX_BAD_STEPS = 25  # in a row; float16 needs a few to find its loss scale
+MAX_GRADIENT = 1.0
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     weights: Path
     steps: int
     seconds: float
@@ -102,7 +102,7 @@ class Trainer:
         prepared = self.accelerator.prepare_model(self.objective)
         self.losses = torch.compile(prepared, dynamic=False) if settings.compile else prepared
 
-    def train(self, wrap: Wrapper | None = None, console: Console | None = None) -> Outcome:
+    def train(self, wrap: Wrapper | None = None, console: Console | None = None) -> TrainingResult:
         """Run to the end of the budget. Afterwards the network holds the averaged weights."""
         if self.settings.int8:
             from ..export.quantization import fake_quantize
@@ -123,7 +123,7 @@ class Trainer:
         self.average.adopt()
         self.network.eval().trained = True
         self.accelerator.wait_for_everyone()
-        return Outcome(self.run_folder.weights, self.position.step, self.position.seconds, scores)
+        return TrainingResult(self.run_folder.weights, self.position.step, self.position.seconds, scores)
 
     def step(self) -> dict[str, float]:
         """One update. A loss or gradient that is not finite changes no weight."""
@@ -135,7 +135,7 @@ class Trainer:
         loss = torch.stack(list(terms.values())).sum()
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizers)  # type: ignore[arg-type]
-        gradient = torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, LARGEST_GRADIENT)
+        gradient = torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, MAX_GRADIENT)
         terms |= {"loss": loss, "gradient": gradient}
         values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
         if math.isfinite(values["gradient"]):  # the same in every process, since gradients are shared
@@ -172,7 +172,7 @@ class Trainer:
                 log.warning("Step %d is skipped: NaN or infinity in %s.", self.position.step, ", ".join(broken))
             elif monitor:
                 monitor.stepped(self.position.step, self._progress(), values)
-            if bad_steps >= MOST_BAD_STEPS or (bad_steps == self.position.step and self._progress() >= 1):
+            if bad_steps >= MAX_BAD_STEPS or (bad_steps == self.position.step and self._progress() >= 1):
                 raise BurstportError(
                     f"The loss or its gradient was NaN or infinite {bad_steps} times in a row, up to step "
                     f"{self.position.step}. Checkpoints are as they were. Try a lower --lr, or --precision fp32."

@@ -30,7 +30,7 @@ SMALL = {
 ADVERSARIAL = Recipe(steps=20_000, batch=4, patch=32, lr=2e-4, final_lr=0.01, optimizer="adam")
 FLOW = Recipe(steps=50_000, batch=4, patch=48, lr=5e-4, final_lr=0.01, optimizer="muon")
 FINE_TUNING = 0.2  # of the learning rate
-SMALLEST_PATCH = {"raw-burst": 8, "live-photo": 32}
+MIN_PATCH = {"raw-burst": 8, "live-photo": 32}
 
 
 def choose_recipe(network: Network, settings: Settings) -> Recipe:
@@ -43,7 +43,7 @@ def choose_recipe(network: Network, settings: Settings) -> Recipe:
     else:
         recipe = SMALL[description.capture]
         recipe = replace(recipe, lr=recipe.lr * FINE_TUNING) if network.trained else recipe
-    multiple, smallest = description.multiple, SMALLEST_PATCH[description.capture]
+    multiple, smallest = description.multiple, MIN_PATCH[description.capture]
     recipe = replace(recipe, patch=-(-recipe.patch // multiple) * multiple)
     chosen = {name: getattr(settings, name) for name in ("steps", "batch", "patch", "lr", "optimizer")}
     recipe = replace(recipe, **{name: value for name, value in chosen.items() if value is not None})

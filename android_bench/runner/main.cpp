@@ -1,4 +1,4 @@
-// Serves one job of runtime/protocol.py with ExecuTorch, on Android or Linux: burstport-runner JOB_FOLDER
+// Serves one job of runtime/devices/protocol.py with ExecuTorch, on Android or Linux: burstport-runner JOB_FOLDER
 
 #include <sched.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-// A job's request.txt. runtime/protocol.py defines the protocol.
+// A job's request.txt. runtime/devices/protocol.py defines the protocol.
 #pragma once
 
 #include <cstddef>

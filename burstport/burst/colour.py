@@ -10,7 +10,7 @@ SRGB_TO_XYZ = np.array(
     [[0.4124564, 0.3575761, 0.1804375], [0.2126729, 0.7151522, 0.0721750], [0.0193339, 0.1191920, 0.9503041]]
 )
 # LibRaw's automatic brightness puts this percentile at white. The cap keeps a night scene dark.
-WHITE_PERCENTILE, MOST_BRIGHTNESS = 99, 16.0
+WHITE_PERCENTILE, MAX_BRIGHTNESS = 99, 16.0
 SHOULDER = 0.8  # linear light from which highlights are compressed instead of cut off
 
 
@@ -35,7 +35,7 @@ def exposed(colour: CameraColour, cells: np.ndarray) -> CameraColour:
     """With the brightness and peak that suit a sample of the picture, (h, w, 4) linear cells."""
     camera = cv2.transform(cells, np.array([[1, 0, 0, 0], [0, 0.5, 0.5, 0], [0, 0, 0, 1]]))
     light = np.minimum(_linear_srgb(camera, colour), colour.saturation)
-    white = max(float(np.percentile(light, WHITE_PERCENTILE, axis=(0, 1)).max()), 1 / MOST_BRIGHTNESS)
+    white = max(float(np.percentile(light, WHITE_PERCENTILE, axis=(0, 1)).max()), 1 / MAX_BRIGHTNESS)
     return replace(colour, brightness=1 / white, peak=max(float(light.max()) / white, 1))
 
 

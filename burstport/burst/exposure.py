@@ -10,7 +10,7 @@ _SAMPLES = 10_000  # cells
 _REGIONS = (5, 5)
 _QUANTILES = np.linspace(0.02, 0.98, 25)
 _UNCLIPPED = 0.9
-_LEAST_CHANGE = 0.01
+_MIN_CHANGE = 0.01
 
 
 class ExposureMatcher:
@@ -45,4 +45,4 @@ class ExposureMatcher:
         changes = np.log(base / other)
         change = np.median(changes)
         doubt = 2 * np.median(np.abs(changes - change)) / np.sqrt(len(changes))  # the median's standard error
-        return float(np.exp(change)) if abs(change) > max(_LEAST_CHANGE, 4 * doubt) else 1.0
+        return float(np.exp(change)) if abs(change) > max(_MIN_CHANGE, 4 * doubt) else 1.0

@@ -11,7 +11,7 @@ from burstport.burst.noise import Noise
 from burstport.burst.statistics import burst_statistics
 from burstport.description import Description
 
-GAIN_TARGET, GAIN_PERCENTILE, MOST_GAIN = 0.8, 99, 64.0
+GAIN_TARGET, GAIN_PERCENTILE, MAX_GAIN = 0.8, 99, 64.0
 CLIPPED = 0.98  # of the sensor's white
 
 
@@ -39,7 +39,7 @@ class RegisteredBurst:
 def exposure_gain(base: Frame) -> float:
     """The factor that puts a dark scene in the range where the networks were trained and quantized."""
     bright = float(np.percentile(base.sample(), GAIN_PERCENTILE))
-    return float(np.clip(GAIN_TARGET / max(bright, 1e-6), 1, MOST_GAIN))
+    return float(np.clip(GAIN_TARGET / max(bright, 1e-6), 1, MAX_GAIN))
 
 
 def network_inputs(

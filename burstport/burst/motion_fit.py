@@ -14,7 +14,7 @@ from burstport.burst.pyramid import Comparison, Level
 QUADRATIC_EVIDENCE, LOCAL_EVIDENCE = 30.0, 14.0
 _NEIGHBOURHOOD = 1.2  # blocks, a Gaussian's standard deviation
 _REWEIGHTINGS = 2
-_LEAST_ERROR = 2.0  # in one frame's noise variances
+_MIN_ERROR = 2.0  # in one frame's noise variances
 _VETO = 4.0  # χ² by which a block must prefer the global motion to keep all of it
 
 # The quadratic's 12 terms, [1, x, y, x², xy, y²] for each axis, of a shift along x, along y, and a rotation.
@@ -41,7 +41,7 @@ def _error(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
     """The variance that each block would be left with under `motion`."""
     change = motion - seen.flow
     error = seen.error + (change * (2 * seen.pull + _times(level.structure, change))).sum(axis=0)
-    return np.maximum(error, _LEAST_ERROR * level.noise)
+    return np.maximum(error, _MIN_ERROR * level.noise)
 
 
 def _weights(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:

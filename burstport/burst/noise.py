@@ -8,7 +8,7 @@ import numpy as np
 from burstport.burst.frame import Frame
 
 _BLOCK = 4  # cells
-_MOST_BLOCKS = 20_000
+_MAX_BLOCKS = 20_000
 _BINS = 8
 _FLOOR = 1e-10
 
@@ -58,7 +58,7 @@ def estimate_noise(frame: Frame) -> Noise:
 def _sample_blocks(frame: Frame) -> np.ndarray:
     """(blocks, 4, _BLOCK²) linear light, from all over the frame."""
     rows, columns = (side // _BLOCK for side in frame.shape)
-    stride = max(1, int(np.sqrt(rows * columns / _MOST_BLOCKS)))
+    stride = max(1, int(np.sqrt(rows * columns / _MAX_BLOCKS)))
     grid = frame.cells[: rows * _BLOCK, : columns * _BLOCK].reshape(rows, _BLOCK, columns, _BLOCK, 4)
     cells = grid[::stride, :, ::stride].transpose(0, 2, 1, 3, 4).reshape(-1, _BLOCK**2, 4)
     return np.ascontiguousarray(frame.linear(cells).transpose(0, 2, 1))

@@ -10,7 +10,7 @@ from burstport.burst.frame import Frame, unpack
 from burstport.burst.noise import Noise
 
 _FULL_SIZE_UP_TO = 600_000  # sensor pixels; larger pictures have samples enough at half size
-_COARSEST_SIDE, _SHORTEST_SIDE = 96, 12
+_COARSEST_SIDE, _MIN_SIDE = 96, 12
 _BINOMIAL = np.array([1, 4, 6, 4, 1], np.float32) / 16
 
 
@@ -31,7 +31,7 @@ def grey_pyramid(frame: Frame, ceiling: float = 1.0) -> dict[int, np.ndarray]:
         grey -= black
         grey /= span
     pitch = 2
-    while max(levels[pitch].shape) > _COARSEST_SIDE and min(levels[pitch].shape) >= 2 * _SHORTEST_SIDE:
+    while max(levels[pitch].shape) > _COARSEST_SIDE and min(levels[pitch].shape) >= 2 * _MIN_SIDE:
         levels[2 * pitch] = cv2.pyrDown(levels[pitch])
         pitch *= 2
     return levels

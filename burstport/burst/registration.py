@@ -12,7 +12,7 @@ from burstport.burst.motion_fit import fit_motion
 from burstport.burst.noise import Noise, estimate_noise
 from burstport.burst.pyramid import Comparison, Level, grey_pyramid
 
-SMALLEST_SIDE = 8  # cells; less leaves too few blocks to fit motion to
+MIN_SIDE = 8  # cells; less leaves too few blocks to fit motion to
 _PEAK_EVIDENCE = 4.5  # standard deviations of chance correlation
 _OTHER_EXPOSURE = 1.1
 

@@ -9,12 +9,12 @@ from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.gather import RegisteredBurst, View, exposure_gain
 from burstport.burst.noise import Noise, estimate_noise
-from burstport.burst.registration import SMALLEST_SIDE, Registrar, Registration
+from burstport.burst.registration import MIN_SIDE, Registrar, Registration
 from burstport.errors import BurstportError
 
-OTHER_SCENE_LIKENESS, LEAST_LIKENESS = 0.25, 0.35
-LEAST_SHARPNESS = 0.6
-MOST_STOPS_DARKER = 2.2  # beyond this a frame brings more noise than it takes away
+OTHER_SCENE_LIKENESS, MIN_LIKENESS = 0.25, 0.35
+MIN_SHARPNESS = 0.6
+MAX_STOPS_DARKER = 2.2  # beyond this a frame brings more noise than it takes away
 
 
 def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: bool = True) -> RegisteredBurst:
@@ -23,9 +23,9 @@ def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: b
     base = next(others)
     noise, registrar = estimate_noise(base), None
     kept: list[tuple[Frame, Registration]] = []
-    notes, usable, sharpest = [], 1, (1 / LEAST_SHARPNESS, "")
+    notes, usable, sharpest = [], 1, (1 / MIN_SHARPNESS, "")
     for frame in others:
-        if min(base.shape) < SMALLEST_SIDE:
+        if min(base.shape) < MIN_SIDE:
             notes.append(f"Left out {frame.name}: it is too small to register.")
             continue
         registrar = registrar or Registrar(base, noise)
@@ -51,11 +51,11 @@ def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: b
 
 
 def _flaw(found: Registration) -> str | None:
-    if found.likeness < LEAST_LIKENESS:
+    if found.likeness < MIN_LIKENESS:
         return "too little of it matches the base frame"
-    if found.brightness > 2**MOST_STOPS_DARKER:
+    if found.brightness > 2**MAX_STOPS_DARKER:
         return f"it is {np.log2(found.brightness):.1f} stops darker than the base frame"
-    return "it is blurred" if found.sharpness < LEAST_SHARPNESS else None
+    return "it is blurred" if found.sharpness < MIN_SHARPNESS else None
 
 
 def _merit(found: Registration) -> float:

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
+from burstport.imaging import Size, resize, size_of, to_bytes, to_unit
 from burstport.live.colour import fit_colour_map
-from burstport.live.sampling import Size, resize, size_of, to_bytes, to_unit
 
 
 def bicubic(frames: np.ndarray, size: Size) -> np.ndarray:

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from burstport.errors import BurstportError
+from burstport.imaging import blur, luma, resize
 from burstport.live.moment import NEIGHBOURS
-from burstport.live.sampling import blur, luma, resize
 
 if TYPE_CHECKING:  # reading needs av, which choosing does not
     from burstport.media.live import LivePhoto

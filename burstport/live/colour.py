@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from burstport.live.sampling import blur, fit_within, luma, resize, size_of
+from burstport.imaging import blur, fit_within, luma, resize, size_of
 
 FIT_SIDE = 160
 FIELD_SIDE = 96
 # The cover is shut out where it differs from the frame by more than TOLERANCE + CONTRAST_SHARE × local contrast.
 TOLERANCE = 0.07
 CONTRAST_SHARE = 0.6
-BERTH = 11
+MASK_DILATION = 11
 WHITE, WHITER = 0.98, 0.02
 
 _TERMS = 13
@@ -105,7 +105,7 @@ def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> 
     trust = np.clip(3 - 3 * mismatch / allowed, 0, 1) * inside
     # A mismatch on a blank background is no fault of registration, so it gets a wider berth.
     foreign = ((trust == 0) | whiter) & (inside > 0) & (allowed < 1.25 * TOLERANCE)
-    berth = cv2.dilate(foreign.astype(np.uint8), np.ones((BERTH, BERTH), np.uint8))
+    berth = cv2.dilate(foreign.astype(np.uint8), np.ones((MASK_DILATION, MASK_DILATION), np.uint8))
     return cv2.blur(cv2.erode(trust, window) * (1 - berth), (3, 3))
 
 

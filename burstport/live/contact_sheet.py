@@ -12,7 +12,7 @@ from burstport.media.photo import Photo
 if TYPE_CHECKING:
     from burstport.media.live import LivePhoto
 
-MOST_CELLS = 96
+MAX_CELLS = 96
 CELL_SIDE = 320
 _CAPTION, _GAP = 26, 4
 
@@ -20,7 +20,7 @@ _CAPTION, _GAP = 26, 4
 def contact_sheet(live: "LivePhoto") -> Photo:
     """Every frame, or an even selection of a long clip, with the sharpest and the cover's marked."""
     times, choice = live.video.times, choose_frames(live, None)
-    even = np.linspace(0, len(times) - 1, min(len(times), MOST_CELLS - 2)).round().astype(int)
+    even = np.linspace(0, len(times) - 1, min(len(times), MAX_CELLS - 2)).round().astype(int)
     frames = dict(live.frames({*even.tolist(), choice.target, choice.anchor}, CELL_SIDE))
     height, width = frames[0].shape[:2]
     down, across = height + _CAPTION + _GAP, max(width, 220) + _GAP

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from burstport.imaging import Size, fit_within, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
 from burstport.live.colour import calibrate, likeness, local_correction, trust_in_cover
 from burstport.live.registration import COARSE_SIDE, MATCH_GRID, cover_flow, neighbour_flow
-from burstport.live.sampling import Size, fit_within, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
 
 THUMBNAIL = 2 * MATCH_GRID
 NEIGHBOURS = 8
@@ -20,7 +20,7 @@ STRETCH = 0.8  # the most that the flow may change from one pixel to the next
 Survey = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
 
 
-class Tile(NamedTuple):
+class TileInputs(NamedTuple):
     """The picture inputs of the per-tile stage, float32, for H × W output pixels."""
 
     frame: np.ndarray  # (3, H, W): the colour-matched frame, enlarged
@@ -55,7 +55,7 @@ class Moment:
     def size(self) -> Size:
         return size_of(self.cover)
 
-    def tile(self, top: int, left: int, height: int, width: int) -> Tile:
+    def tile(self, top: int, left: int, height: int, width: int) -> TileInputs:
         """Inputs for a window of the output, which may overhang the picture: there the edge repeats."""
         window = (top, left, height, width)
         at = self.positions(window, 1, size_of(self.frame))
@@ -71,7 +71,7 @@ class Moment:
             in_flow = self.positions(window, 2, size_of(self.neighbours[0][1]))
             for slot, (plane, flow) in enumerate(self.neighbours):
                 np.subtract(sample(plane, at + sample(flow, in_flow), cv2.INTER_CUBIC), own, out=differences[slot])
-        return Tile(_planes(frame), detail, sample(self.trust, at)[None], differences)
+        return TileInputs(_planes(frame), detail, sample(self.trust, at)[None], differences)
 
     def tile_guidance(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         """The survey's guidance under a window: (channels, height/8, width/8), bilinear."""

@@ -6,7 +6,7 @@ A flow is (height, width, 2): the position in the other picture minus the pixel'
 import cv2
 import numpy as np
 
-from burstport.live.sampling import Size, blur, fit_within, luma, pixel_grid, resize, resize_flow, sample, size_of
+from burstport.imaging import Size, blur, fit_within, luma, pixel_grid, resize, resize_flow, sample, size_of
 
 # The survey compares square patches of a MATCH_GRID² reduction of each whole picture.
 MATCH_GRID = 64
@@ -15,13 +15,13 @@ MATCH_PATCH = 4
 COARSE_SIDE, FINE_SIDE = 480, 960
 LEVEL_SIDES = (240, COARSE_SIDE)
 NEIGHBOUR_SIDE = 720
-_SMALLEST_FLOW_SIDE = 32
-_FEWEST_AGREEING_MATCHES = 24
+_MIN_FLOW_SIDE = 32
+_MIN_AGREEING_MATCHES = 24
 
 
 def dense_flow(first: np.ndarray, second: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
     """DIS flow between two uint8 luma planes. `seed` is tried at every level."""
-    if min(first.shape) < _SMALLEST_FLOW_SIDE:
+    if min(first.shape) < _MIN_FLOW_SIDE:
         return np.zeros((*first.shape, 2), np.float32)
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
@@ -73,7 +73,7 @@ def _fit_view(points: np.ndarray, found: np.ndarray, tolerance: float) -> np.nda
     view, agreeing = cv2.estimateAffinePartial2D(
         pairs[:, :2].copy(), pairs[:, 2:].copy(), ransacReprojThreshold=tolerance
     )
-    if view is None or agreeing.sum() < _FEWEST_AGREEING_MATCHES or not 0.25 < np.linalg.det(view[:, :2]) < 4:
+    if view is None or agreeing.sum() < _MIN_AGREEING_MATCHES or not 0.25 < np.linalg.det(view[:, :2]) < 4:
         return np.eye(3)
     return np.vstack([view, [0, 0, 1]])
 

@@ -7,7 +7,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from burstport.live.sampling import Size, blur, grid, luma, pixel_grid, resize, size_of, to_bytes, to_unit
+from burstport.imaging import Size, blur, grid, luma, pixel_grid, resize, size_of, to_bytes, to_unit
 from burstport.scenes import Scene
 
 FRAMES = 9

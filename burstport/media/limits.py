@@ -4,21 +4,21 @@ from pathlib import Path
 
 from burstport.errors import BurstportError
 
-MOST_INPUT_PIXELS, LONGEST_INPUT_SIDE = 260_000_000, 32_000
-MOST_OUTPUT_PIXELS, LONGEST_OUTPUT_SIDE = 1_040_000_000, 65_500
+MAX_INPUT_PIXELS, MAX_INPUT_SIDE = 260_000_000, 32_000
+MAX_OUTPUT_PIXELS, MAX_OUTPUT_SIDE = 1_040_000_000, 65_500
 
 
 def check_input_size(path: Path, height: int, width: int) -> None:
-    if height * width > MOST_INPUT_PIXELS or max(height, width) > LONGEST_INPUT_SIDE:
+    if height * width > MAX_INPUT_PIXELS or max(height, width) > MAX_INPUT_SIDE:
         raise BurstportError(
-            f"{path} is {width}×{height}, and the limit is {MOST_INPUT_PIXELS // 10**6} MP "
-            f"and {LONGEST_INPUT_SIDE} pixels a side. Use a smaller capture."
+            f"{path} is {width}×{height}, and the limit is {MAX_INPUT_PIXELS // 10**6} MP "
+            f"and {MAX_INPUT_SIDE} pixels a side. Use a smaller capture."
         )
 
 
 def check_output_size(height: int, width: int) -> None:
-    if height * width > MOST_OUTPUT_PIXELS or max(height, width) > LONGEST_OUTPUT_SIDE:
+    if height * width > MAX_OUTPUT_PIXELS or max(height, width) > MAX_OUTPUT_SIDE:
         raise BurstportError(
-            f"The result would be {width}×{height}, and the limit is {MOST_OUTPUT_PIXELS // 10**6} MP "
-            f"and {LONGEST_OUTPUT_SIDE} pixels a side. Pass --crop, or use a model that enlarges less."
+            f"The result would be {width}×{height}, and the limit is {MAX_OUTPUT_PIXELS // 10**6} MP "
+            f"and {MAX_OUTPUT_SIDE} pixels a side. Pass --crop, or use a model that enlarges less."
         )

@@ -19,9 +19,9 @@ from burstport.media.live_container import (
 from burstport.media.live_cover import Cover, convert_profile, decode_cover, display_p3
 from burstport.media.video import Video
 
-MOST_FILE_BYTES = 500_000_000
-MOST_ENLARGEMENT = 12  # a 200 MP cover has 11.3 pixels to each of a 1440×1080 clip's
-SMALLEST_SIDE = 32
+MAX_FILE_BYTES = 500_000_000
+MAX_ENLARGEMENT = 12  # a 200 MP cover has 11.3 pixels to each of a 1440×1080 clip's
+MIN_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ def _still_and_clip(paths: list[Path]) -> tuple[Path, Path | None]:
 
 
 def _read(path: Path) -> bytes:
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise BurstportError(f"{path} is over {MOST_FILE_BYTES // 10**6} MB. Give a Live Photo's own files.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise BurstportError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Give a Live Photo's own files.")
     try:
         return path.read_bytes()
     except OSError as error:
@@ -128,5 +128,5 @@ def _check_pairing(live: LivePhoto) -> None:
     sizes = f"it is {columns}×{rows} and the picture is {width}×{height}"
     if (height - width) * (rows - columns) < 0 or not 0.5 < (height / width) / (rows / columns) < 2:
         raise wrong_video(live, sizes)
-    if min(height / rows, width / columns) > MOST_ENLARGEMENT or min(height, width, rows, columns) < SMALLEST_SIDE:
+    if min(height / rows, width / columns) > MAX_ENLARGEMENT or min(height, width, rows, columns) < MIN_SIDE:
         raise wrong_video(live, f"{sizes}, too far apart or too small to enhance")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rawpy import RawPy
 
 # A brightest sample above this share of the declared white is taken for where the sensor really clips.
-_LEAST_SATURATION = 0.75
+_MIN_SATURATION = 0.75
 _CLIPPING_MARGIN = 0.99  # a network gives back a clipped channel a little low, which would tint white
 
 
@@ -22,7 +22,7 @@ def libraw_colour(raw: "RawPy", frame: Frame) -> CameraColour:
         _balance(raw.camera_whitebalance, otherwise=daylight),
         _matrix(raw),
         daylight_balance=daylight,
-        saturation=_CLIPPING_MARGIN * (brightest if _LEAST_SATURATION < brightest < 1 else 1.0),
+        saturation=_CLIPPING_MARGIN * (brightest if _MIN_SATURATION < brightest < 1 else 1.0),
     )
     return exposed(colour, frame.sample())
 

@@ -11,7 +11,7 @@ from PIL.TiffImagePlugin import IFDRational, ImageFileDirectory_v2
 from burstport.burst.colour import SRGB_TO_XYZ, CameraColour, to_uint16
 from burstport.errors import BurstportError
 
-MOST_TIFF_PIXELS = 700_000_000  # six bytes each, in a file of under 4 GiB
+MAX_TIFF_PIXELS = 700_000_000  # six bytes each, in a file of under 4 GiB
 _RGB, _LINEAR_RAW, _D65 = 2, 34892, 21
 _ROWS_PER_STRIP = 64
 # Bradford's adaptation from ICC's white to sRGB's.
@@ -49,9 +49,9 @@ def write_dng(path: Path, pixels: np.ndarray, exif: Image.Exif, colour: CameraCo
 
 
 def check_tiff_size(height: int, width: int) -> None:
-    if height * width > MOST_TIFF_PIXELS:
+    if height * width > MAX_TIFF_PIXELS:
         raise BurstportError(
-            f"A TIFF or DNG holds at most {MOST_TIFF_PIXELS // 10**6} MP, and this would be {width}×{height}. "
+            f"A TIFF or DNG holds at most {MAX_TIFF_PIXELS // 10**6} MP, and this would be {width}×{height}. "
             "Write a JPEG or PNG, or pass --size or --crop."
         )
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from burstport.errors import BurstportError, require
-from burstport.live.sampling import fit_within
+from burstport.imaging import fit_within
 from burstport.media.live_container import video_lost
 
 require("camera", "av")
@@ -19,7 +19,7 @@ import av  # noqa: E402
 from av.container import InputContainer  # noqa: E402
 from av.video.reformatter import ColorPrimaries, Interpolation  # noqa: E402
 
-LONGEST_SECONDS, MOST_FRAMES, MOST_FRAME_PIXELS = 30, 1800, 4096 * 3072
+MAX_SECONDS, MAX_FRAMES, MAX_FRAME_PIXELS = 30, 1800, 4096 * 3072
 _EXACT = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 
 
@@ -93,10 +93,10 @@ class Video:
 
     def _check_limits(self, stream: av.VideoStream) -> None:
         seconds = float((stream.duration or 0) * (stream.time_base or 0))
-        if seconds > LONGEST_SECONDS or stream.frames > MOST_FRAMES or stream.width * stream.height > MOST_FRAME_PIXELS:
+        if seconds > MAX_SECONDS or stream.frames > MAX_FRAMES or stream.width * stream.height > MAX_FRAME_PIXELS:
             raise BurstportError(
                 f"The video in {self.source} is {seconds:.0f} s of {stream.width}×{stream.height}. The limit is "
-                f"{LONGEST_SECONDS} s, {MOST_FRAMES} frames and {MOST_FRAME_PIXELS / 1e6:.1f} MP: "
+                f"{MAX_SECONDS} s, {MAX_FRAMES} frames and {MAX_FRAME_PIXELS / 1e6:.1f} MP: "
                 "give a Live Photo's own clip."
             )
 

@@ -18,13 +18,13 @@ _ENCODERS = {
     "h264": ("libx264", {"preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}),
     "hevc": ("libx265", {"preset": "superfast", "x265-params": "log-level=none:pools=none:frame-threads=1"}),
 }
-_SMALLEST_HEVC_SIDE = 64
+_MIN_HEVC_SIDE = 64
 
 
 def compress(frames: np.ndarray, codec: str, quality: int, full_range: bool = True) -> np.ndarray:
     """Encode (F, h, w, 3) uint8 RGB as 4:2:0 at a constant rate factor of `quality`, and decode it again."""
     height, width = frames.shape[1:3]
-    if min(height, width) < _SMALLEST_HEVC_SIDE:
+    if min(height, width) < _MIN_HEVC_SIDE:
         codec = "h264"
     name, options = _ENCODERS[codec]
     levels = ColorRange.JPEG if full_range else ColorRange.MPEG

@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from burstport.ops.recurrence import recurrence
 
-MOST_KEPT_STATES = 2**25  # autograd keeps about six tensors of this many values
+MAX_KEPT_STATES = 2**25  # autograd keeps about six tensors of this many values
 
 
 def selective_scan(
@@ -58,9 +58,9 @@ def selective_scan(
 
 def _within_memory(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
     """A large scan keeps only its inputs for the backward pass, which computes it again, a few sequences at a time."""
-    if not torch.is_grad_enabled() or u.numel() * A.shape[1] <= MOST_KEPT_STATES:
+    if not torch.is_grad_enabled() or u.numel() * A.shape[1] <= MAX_KEPT_STATES:
         return recurrence(u, delta, A, B, C)
-    count = max(1, MOST_KEPT_STATES // (u[0].numel() * A.shape[1]))
+    count = max(1, MAX_KEPT_STATES // (u[0].numel() * A.shape[1]))
     parts = [
         checkpoint(
             recurrence, *(m if m.dim() == 2 else m[at : at + count] for m in (u, delta, A, B, C)), use_reentrant=False

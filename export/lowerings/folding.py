@@ -18,7 +18,7 @@ from ..graph import add_call, arguments, aten, shape
 from .rewriting import Lowering, trace_in
 
 RANK = 4
-LONGEST_AXIS = 16_384  # on the Neural Engine, and in a phone's Vulkan textures
+MAX_AXIS = 16_384  # on the Neural Engine, and in a phone's Vulkan textures
 MOVES = (aten.reshape.default, aten.permute.default)
 
 _POINTWISE = (
@@ -41,7 +41,7 @@ _AXIS_ARGUMENT: dict[Any, str] = {
 
 
 def fits(sizes: Sequence[int]) -> bool:
-    return len(sizes) <= RANK and max(sizes, default=1) <= LONGEST_AXIS
+    return len(sizes) <= RANK and max(sizes, default=1) <= MAX_AXIS
 
 
 def sides(length: int) -> tuple[int, int]:
@@ -81,7 +81,7 @@ def _plan(shapes: list[tuple[int, ...]], worked: list[int]) -> _Fold:
     """`worked` are the axes that the operator works along. Others merge where all operands broadcast alike."""
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in shapes), strict=True))
-    long = [axis for axis in range(rank) if axis not in worked and max(columns[axis]) > LONGEST_AXIS]
+    long = [axis for axis in range(rank) if axis not in worked and max(columns[axis]) > MAX_AXIS]
     groups = [[axis] for axis in range(rank) if axis not in long and (axis in worked or max(columns[axis]) > 1)]
 
     def merged_size(at: int) -> float:
@@ -91,7 +91,7 @@ def _plan(shapes: list[tuple[int, ...]], worked: list[int]) -> _Fold:
 
     while len(groups) + 2 * len(long) > RANK and len(groups) > 1:
         at = min(range(len(groups) - 1), key=merged_size)
-        if merged_size(at) > LONGEST_AXIS:
+        if merged_size(at) > MAX_AXIS:
             break
         groups[at : at + 2] = [groups[at] + groups[at + 1]]
     return _Fold(rank, [[]] * (RANK - len(groups) - 2 * len(long)) + groups, long)
@@ -141,7 +141,7 @@ separate_moves = Lowering("separate-moves", MOVES, _separate_moves)
 
 def _fold_permute(node: Node) -> Any:
     source: Any = node.args[0]
-    parts = [sides(size) if size > LONGEST_AXIS else (size,) for size in shape(source)]
+    parts = [sides(size) if size > MAX_AXIS else (size,) for size in shape(source)]
     if not len(parts) < sum(map(len, parts)) <= RANK + 1:
         return None
     axes = torch.arange(sum(map(len, parts))).split([len(part) for part in parts])

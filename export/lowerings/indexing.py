@@ -13,8 +13,8 @@ from ..graph import add_call, arguments, aten, is_float, shape
 from .rewriting import Lowering, lowering, trace_in
 from .windows import pad_axis
 
-MOST_SLICES = 4
-LARGEST_PERMUTATION = 128  # beyond this, a product costs more than a lookup
+MAX_SLICES = 4
+MAX_PERMUTATION = 128  # beyond this, a product costs more than a lookup
 BROADCASTING = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 
 
@@ -54,9 +54,9 @@ strided_slice = Lowering("strided-slice", (aten.slice.Tensor,), _plain_slice)
 def flip(x: Tensor, axes: list[int]) -> Tensor:
     for axis in (axis % x.dim() for axis in axes):
         size = x.shape[axis]
-        if size <= MOST_SLICES:
+        if size <= MAX_SLICES:
             x = torch.cat(x.split(1, axis)[::-1], axis)
-        elif size <= LARGEST_PERMUTATION:
+        elif size <= MAX_PERMUTATION:
             x = (x.movedim(axis, -1).contiguous() @ torch.eye(size, dtype=x.dtype).flip(0)).movedim(-1, axis)
         else:
             rows = x.movedim(axis, 0)

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, arguments, aten, shape
-from .folding import LONGEST_AXIS, sides
+from .folding import MAX_AXIS, sides
 from .rewriting import Lowering, lowering, trace_in
 
 MANY = 64  # matrices for each element of a side. From there on, a matrix unit would be nearly empty
@@ -31,7 +31,7 @@ def planar_product(left: Tensor, right: Tensor) -> Tensor:
 
 def _long_linear(node: Node) -> Any:
     x, weight, bias = arguments(node).values()
-    if max(shape(x)[:-1], default=1) <= LONGEST_AXIS:
+    if max(shape(x)[:-1], default=1) <= MAX_AXIS:
         return None
     moved = x.args[0] if x.target is aten.reshape.default else x
     if moved.target is not aten.permute.default or shape(moved)[-1] % shape(x)[-1]:

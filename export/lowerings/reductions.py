@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..graph import arguments, aten, is_float, shape
-from .indexing import MOST_SLICES
+from .indexing import MAX_SLICES
 from .rewriting import lowering
 from .sampling import VECTOR
 
-LONGEST_SUM = 1024  # longer ones are summed in stages, which keeps their rounding error small
+MAX_SUM = 1024  # longer ones are summed in stages, which keeps their rounding error small
 
 
 def weighted_sum(x: Tensor, axes: list[int], weight: float) -> Tensor:
@@ -24,12 +24,12 @@ def weighted_sum(x: Tensor, axes: list[int], weight: float) -> Tensor:
     x = x.reshape(math.prod(x.shape[: axes[0]]), count, -1)
     while x.shape[1] > 1:
         outer, count, inner = x.shape
-        stage = count if count <= LONGEST_SUM else max(n for n in range(1, LONGEST_SUM + 1) if count % n == 0)
+        stage = count if count <= MAX_SUM else max(n for n in range(1, MAX_SUM + 1) if count % n == 0)
         stage = stage if stage > 1 else count
         x = x.reshape(-1, stage, inner)
         if inner == 1:
             x = x.reshape(-1, stage) @ x.new_full((stage, 1), weight)
-        elif stage <= MOST_SLICES:
+        elif stage <= MAX_SLICES:
             x = sum(x.split(1, 1)[1:], x[:, :1]) * weight
         else:
             x = torch.bmm(x.new_full((len(x), 1, stage), weight), x)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 BORDER = 2  # both corners of a sample that is clamped this far out read zeros
 EXACT_FLOATS = 2**24
 STRIP_VALUES = 2**20  # gathered at a time, so that they are still in cache when they are used
-MOST_LOOKUPS = 64  # each one costs export time
+MAX_LOOKUPS = 64  # each one costs export time
 VECTOR = 32  # rows shorter than this waste most of a SIMD loop
 
 
@@ -42,10 +42,10 @@ def sample_rows(
     shares = [upper - upper_right, upper_right, lower - lower_right, lower_right]
 
     if group_width < VECTOR:
-        sample, most_strips = _narrow_sampler(table, index, shares), MOST_LOOKUPS
+        sample, most_strips = _narrow_sampler(table, index, shares), MAX_LOOKUPS
     else:
         places = [index + corner * groups for corner in corners]
-        sample, most_strips = _wide_sampler(table, places, shares), MOST_LOOKUPS // 4
+        sample, most_strips = _wide_sampler(table, places, shares), MAX_LOOKUPS // 4
     strips = min(most_strips, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
     step = math.ceil(len(index) / (groups * taps) / strips) * groups * taps
     for start in range(0, len(index), step):

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import arguments, aten, is_constant, is_float, shape
-from .folding import LONGEST_AXIS, sides
+from .folding import MAX_AXIS, sides
 from .rewriting import Lowering, lowering
 
 DEEPEST_TEXTURE = 2048
@@ -66,7 +66,7 @@ def _reduces_one_axis(node: Node) -> dict[str, Any] | None:
     axis = given["dim"][0] % len(sizes)
     outer, count, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
     for view, along in (([count, *sides(inner)], 0), ([*sides(outer), count], 2), ([outer, count, inner], 1)):
-        if math.prod(view) == outer * count * inner and view[0] <= DEEPEST_TEXTURE and max(view) <= LONGEST_AXIS:
+        if math.prod(view) == outer * count * inner and view[0] <= DEEPEST_TEXTURE and max(view) <= MAX_AXIS:
             return {"reduce": node.target, "view": view, "along": along, "result": shape(node)}
     return None
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ..graph import add_call, arguments, aten, shape
 from .rewriting import Lowering, lowering
 
-LONGEST_RESIZED = 1024  # a product's work for each pixel grows with the side
+MAX_RESIZED = 1024  # a product's work for each pixel grows with the side
 
 
 def pad_axis(x: Tensor, axis: int, before: int, after: int) -> Tensor:
@@ -108,7 +108,7 @@ def nearest_enlargement(x: Tensor, *_: Any, factors: list[int]) -> Tensor:
 
 
 def _is_short(node: Node) -> dict[str, Any] | None:
-    short = len(shape(node)) == 4 and max(shape(node.args[0])[2:]) <= LONGEST_RESIZED
+    short = len(shape(node)) == 4 and max(shape(node.args[0])[2:]) <= MAX_RESIZED
     return {"resize": node.target} if short else None
 
 

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from burstport.description import OutputKind
 from burstport.errors import BurstportError
 
-from ...runtime.parity import picture_psnrs
+from ...runtime.parity.gates import picture_psnrs
 from ..cost import multiply_adds
 from ..subject import run
 from .calibration import TRUTH, Sample
@@ -46,13 +46,13 @@ def _drops(actual: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, k
 
 
 @dataclass(frozen=True)
-class Search:
+class BudgetSearch:
     kept: list[Node]  # in float
     alone: dict[Node, float]  # the drop with only that layer reduced
     drop: float  # with all but `kept` reduced
 
 
-def search(layers: list[Node], drop_with: Callable[[Collection[Node]], float], budget: float) -> Search:
+def search(layers: list[Node], drop_with: Callable[[Collection[Node]], float], budget: float) -> BudgetSearch:
     """Keep the most sensitive layers in float, as few as will do. Of those, release any that the budget can bear."""
 
     @functools.cache
@@ -71,4 +71,4 @@ def search(layers: list[Node], drop_with: Callable[[Collection[Node]], float], b
     for layer in sorted(order[: max(count - 1, 0)], key=multiply_adds, reverse=True):
         if alone[layer] <= budget and drop_without(kept - {layer}) <= budget:
             kept -= {layer}
-    return Search([layer for layer in layers if layer in kept], alone, drop_without(kept))
+    return BudgetSearch([layer for layer in layers if layer in kept], alone, drop_without(kept))

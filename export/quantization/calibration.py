@@ -23,7 +23,7 @@ from burstport.scenes import Scene
 from ...runtime.host_steps import record_inputs
 from ...runtime.loader import conform
 from ...runtime.runners.pytorch import TorchEngine
-from ..request import Request
+from ..request import ExportRequest
 from ..subject import SCENES, TRACED, Subject
 
 # Each item is a capture, an .npz file, a folder of those files, or the arguments of one call.
@@ -51,7 +51,7 @@ class Sample:
 
 
 def gather_samples(
-    module: nn.Module, subject: Subject, request: Request, calibration: Calibration | None
+    module: nn.Module, subject: Subject, request: ExportRequest, calibration: Calibration | None
 ) -> tuple[dict[str, list[Sample]], str | None]:
     """The samples for each entry point, and a phrase that says what they are."""
     description, needed = subject.description, request.precision == "int8" or request.max_drop is not None

@@ -9,17 +9,17 @@ from torch.nn.utils import fuse_conv_bn_weights
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_constant, shape, value
 from ..lowerings import Lowering, matmul
-from .arithmetic import Arithmetic
-from .exact import find_last_layers
+from .capabilities import QuantCapabilities
+from .keep_fp32 import find_last_layers
 from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, size, source_of, weight_of, why_exact
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
-LEAST_WORK_PER_VALUE = 20
-LEAST_SHARE_OF_WORK = 0.005
+MIN_WORK_PER_VALUE = 20
+MIN_SHARE_OF_WORK = 0.005
 FLOAT_SHARE_OF_WEIGHTS = 0.04  # the smallest layers, which together hold this much, are not worth rounding
 
 
-def choose_int8(program: GraphModule, precision: str, arithmetic: Arithmetic) -> dict[Node, str]:
+def choose_int8(program: GraphModule, precision: str, arithmetic: QuantCapabilities) -> dict[Node, str]:
     """The layers to reduce, each to "int8" or "int8-weights". Nodes must have their `exact` tags."""
     layers = learned_layers(program)
     free = [x for x in layers if (x.target is DEFORM_CONV or not why_exact(x)) and _has_channel_scales(x)]
@@ -36,7 +36,7 @@ def choose_int8(program: GraphModule, precision: str, arithmetic: Arithmetic) ->
     return {layer: chosen[layer] for layer in layers if layer in chosen}
 
 
-def takes_int8_weights(layer: Node, arithmetic: Arithmetic) -> bool:
+def takes_int8_weights(layer: Node, arithmetic: QuantCapabilities) -> bool:
     """Dynamic kernels exist only for linear maps and dense 2-D convolutions."""
     if not arithmetic.dynamic or layer.target is aten.linear.default:
         return True
@@ -49,7 +49,7 @@ def _has_channel_scales(layer: Node) -> bool:
 
 def _int8_is_faster(layer: Node, all_work: int) -> bool:
     work, moved = multiply_adds(layer), size(layer) + size(source_of(layer))
-    return layer.target is not DEFORM_CONV and work >= max(LEAST_WORK_PER_VALUE * moved, LEAST_SHARE_OF_WORK * all_work)
+    return layer.target is not DEFORM_CONV and work >= max(MIN_WORK_PER_VALUE * moved, MIN_SHARE_OF_WORK * all_work)
 
 
 def _fold_batch_norm(node: Node) -> list[Node] | None:

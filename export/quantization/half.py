@@ -10,9 +10,9 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map_only
 
 from ..graph import add_constant, aten, blank, calls, dtype, is_constant, is_float, tidy, value
-from .arithmetic import Arithmetic
+from .capabilities import QuantCapabilities
 from .layers import precision_of
-from .watching import Inputs, watch
+from .observers import Inputs, watch
 
 LARGEST = torch.finfo(torch.float16).max
 HEADROOM = 8  # for inputs that were not tried, and for a sum's partial results
@@ -37,7 +37,7 @@ def _peak(x: Tensor) -> float:
     return (max(-low, high) if (high - low).isfinite() else x.nan_to_num(0, 0, 0).abs().max()).item()
 
 
-def write_fp16(program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
+def write_fp16(program: GraphModule, arithmetic: QuantCapabilities) -> GraphModule:
     """Make the tagged nodes compute in fp16, in place. The graph's inputs and outputs stay fp32."""
     singles = {node for node in program.graph.nodes if is_float(node) and dtype(node) == torch.float32}
     halves: set[Node] = set()
@@ -57,7 +57,7 @@ def write_fp16(program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
     return program
 
 
-def _can_be_half(node: Node, singles: set[Node], arithmetic: Arithmetic) -> bool:
+def _can_be_half(node: Node, singles: set[Node], arithmetic: QuantCapabilities) -> bool:
     floats = list(filter(is_float, node.all_input_nodes))
     plain = node.target not in arithmetic.fp32_only and node.kwargs.get("dtype") is None
     return precision_of(node) == "fp16" and plain and bool(floats) and singles.issuperset(floats)

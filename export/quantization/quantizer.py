@@ -18,10 +18,10 @@ from torchao.quantization.pt2e.quantizer import (
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from ..graph import blank, is_constant, tidy, value
-from .arithmetic import Arithmetic
+from .capabilities import QuantCapabilities
 from .choice import takes_int8_weights
 from .layers import learned_layers, precision_of, source_of, weight_of
-from .ranges import Grid, Histograms, channel_axis, choose_grids, integer_weight_scales, weight_scales
+from .ranges import Histograms, QParams, channel_axis, choose_grids, integer_weight_scales, weight_scales
 from .region import find_region
 
 _DEQUANTIZE = torch.ops.quantized_decomposed.dequantize_per_tensor.default
@@ -31,7 +31,7 @@ _ON_THE_FLY = QuantizationSpec(torch.int8, PlaceholderObserver, -128, 127, torch
 class PictureQuantizer(Quantizer):
     """Annotates the layers that are tagged int8 or int8-weights, with ranges that are already chosen."""
 
-    def __init__(self, seen: Histograms, arithmetic: Arithmetic) -> None:
+    def __init__(self, seen: Histograms, arithmetic: QuantCapabilities) -> None:
         self.seen, self.arithmetic = seen, arithmetic
 
     def annotate(self, model: GraphModule) -> GraphModule:
@@ -60,7 +60,7 @@ class PictureQuantizer(Quantizer):
         is_tagged = precision_of(layer) == "int8-weights" and self.arithmetic.rounds_weights
         return is_tagged and takes_int8_weights(layer, self.arithmetic)
 
-    def _activation(self, grid: Grid) -> FixedQParamsQuantizationSpec:
+    def _activation(self, grid: QParams) -> FixedQParamsQuantizationSpec:
         dtype, low = (torch.uint8, 0) if self.arithmetic.activations == "uint8" else (torch.int8, -128)
         zero = grid.zero + 128 + low
         return FixedQParamsQuantizationSpec(dtype, grid.scale, zero, low, low + 255, torch.per_tensor_affine)
@@ -77,7 +77,7 @@ def _annotate_weights(layer: Node, scales: torch.Tensor) -> None:
     )
 
 
-def write_int8(program: GraphModule, seen: Histograms, arithmetic: Arithmetic) -> GraphModule:
+def write_int8(program: GraphModule, seen: Histograms, arithmetic: QuantCapabilities) -> GraphModule:
     """Returns the graph with quantize and dequantize nodes. `program` is used up."""
     program = convert_pt2e(prepare_pt2e(program, PictureQuantizer(seen, arithmetic)))
     for node in program.graph.nodes:

@@ -10,19 +10,19 @@ from torch.fx import GraphModule, Node
 from burstport.errors import BurstportError
 
 from ..graph import value
-from .arithmetic import Arithmetic
+from .capabilities import QuantCapabilities
 from .layers import bias_of, is_transposed, source_of, weight_of
+from .observers import Inputs, watch
 from .region import ADD, MUL, Region
-from .watching import Inputs, watch
 
 BINS = 1024
 # Clipping spoils one edge or highlight, where it shows, and new pictures clip more than those calibrated on.
 CLIPPING_PENALTY = 5
-SMALLEST_SCALE = 1e-9
+MIN_SCALE = 1e-9
 
 
 @dataclass(frozen=True)
-class Grid:
+class QParams:
     """The 256 values scale · (n − zero), for n from −128 to 127."""
 
     scale: float
@@ -78,12 +78,14 @@ def best_range(histograms: list[Tensor], *, symmetric: bool) -> tuple[float, flo
     return -lows[low].item(), highs[high].item()
 
 
-def choose_grids(program: GraphModule, region: Region, seen: Histograms, arithmetic: Arithmetic) -> dict[Node, Grid]:
+def choose_grids(
+    program: GraphModule, region: Region, seen: Histograms, arithmetic: QuantCapabilities
+) -> dict[Node, QParams]:
     symmetric = arithmetic.activations == "symmetric"
     group_of = {node: at for at, group in enumerate(region.shared) for node in group}
     seen.gather(program, group_of)
     ranges = [best_range(seen.of(group), symmetric=symmetric) for group in region.shared]
-    scales = [max((high - low) / (254 if symmetric else 255), SMALLEST_SCALE) for low, high in ranges]
+    scales = [max((high - low) / (254 if symmetric else 255), MIN_SCALE) for low, high in ranges]
 
     # Integer kernels rescale by a limited factor, which a branch that is dead or switched off would exceed.
     for node, operands in [*region.reads.items(), *reversed(region.reads.items())] if region.writes else ():
@@ -97,7 +99,7 @@ def choose_grids(program: GraphModule, region: Region, seen: Histograms, arithme
             scales[result], scales[at] = max(scales[result], scales[at] / 128), max(scales[at], scales[result] / 512)
 
     grids = [
-        Grid(scale, 0 if symmetric else min(round(-low / scale), 255) - 128)
+        QParams(scale, 0 if symmetric else min(round(-low / scale), 255) - 128)
         for scale, (low, _) in zip(scales, ranges, strict=True)
     ]
     return {node: grids[at] for node, at in group_of.items()}
@@ -110,10 +112,10 @@ def channel_axis(layer: Node) -> int:
 def weight_scales(layer: Node, levels: int) -> Tensor:
     """One for each output channel, which puts its largest weight at ±`levels`."""
     largest = value(weight_of(layer)).movedim(channel_axis(layer), 0).flatten(1).abs().amax(1)
-    return (largest / levels).clamp(min=SMALLEST_SCALE)
+    return (largest / levels).clamp(min=MIN_SCALE)
 
 
-def integer_weight_scales(layer: Node, region: Region, grids: dict[Node, Grid], levels: int) -> Tensor:
+def integer_weight_scales(layer: Node, region: Region, grids: dict[Node, QParams], levels: int) -> Tensor:
     """Raised where a channel's weights are so small that its int32 bias or its rescaling would overflow."""
     scales, step = weight_scales(layer, levels), grids[source_of(layer)].scale
     if bias_of(layer) is not None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from torch.fx import GraphModule, Node
 
 from ..graph import aten, calls, is_constant, is_float, shape
-from .arithmetic import Arithmetic
+from .capabilities import QuantCapabilities
 from .layers import source_of, why_exact
 
 RELU, ADD, MUL, CAT = aten.relu.default, aten.add.Tensor, aten.mul.Tensor, aten.cat.default
-MOST_PARTS = 5  # of one concatenation in XNNPACK
+MAX_PARTS = 5  # of one concatenation in XNNPACK
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Region:
         return node if node in self.writes else next(iter(node.users))
 
 
-def find_region(program: GraphModule, layers: Collection[Node], arithmetic: Arithmetic) -> Region:
+def find_region(program: GraphModule, layers: Collection[Node], arithmetic: QuantCapabilities) -> Region:
     """Converting to float and back costs as much as these operators do, so int8 flows through them."""
     inside = {*layers, *(_joints(program, layers) if arithmetic.between_layers else ())}
     ordered = [node for node in calls(program) if node in inside]
@@ -66,7 +66,7 @@ def _can_join(node: Node) -> bool:
     if node.target is MUL and all(shape(x) == shape(node) for x in operands):
         return False  # a gate on whole channels is safe, but a product of two features has too long a tail
     plain = all(is_float(x) and not is_constant(x) and len(shape(x)) == len(shape(node)) for x in operands)
-    return plain and (node.target is RELU or 2 <= len(operands) <= MOST_PARTS)
+    return plain and (node.target is RELU or 2 <= len(operands) <= MAX_PARTS)
 
 
 def _is_fused(node: Node, inside: set[Node]) -> bool:

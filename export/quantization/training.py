@@ -14,14 +14,14 @@ from burstport.scenes import Scene
 from ..capture import capture
 from ..graph import module_name
 from ..lowerings import lower
-from ..subject import inference_mode
-from .arithmetic import Arithmetic
-from .balance import channel_peaks, input_gains, reads_floats
+from ..subject import eval_mode
+from .capabilities import QuantCapabilities
 from .choice import PLAIN_LAYERS, choose_int8
-from .exact import tag_exact
-from .ranges import SMALLEST_SCALE, best_range, histogram
+from .equalization import channel_peaks, input_gains, reads_floats
+from .keep_fp32 import tag_exact
+from .observers import Inputs
+from .ranges import MIN_SCALE, best_range, histogram
 from .region import find_region
-from .watching import Inputs
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Rounding:
     def __init__(self, seen: list[Tensor], gains: Tensor | None) -> None:
         gain = seen[0].new_ones(()) if gains is None else gains
         low, high = best_range([histogram(x * gain) for x in seen], symmetric=False)
-        scale = max((high - low) / 255, SMALLEST_SCALE)
+        scale = max((high - low) / 255, MIN_SCALE)
         self.step, self.lowest = scale / gain, round(low / scale)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -65,8 +65,8 @@ def _int8_layers(network: Network) -> dict[nn.Module, _Role]:
         program = capture(entry.module, entry.make_inputs(Scene()))
         lower(program, PLAIN_LAYERS)
         tag_exact(program)
-        chosen = choose_int8(program, "int8", Arithmetic())
-        region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, Arithmetic())
+        chosen = choose_int8(program, "int8", QuantCapabilities())
+        region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, QuantCapabilities())
         for node in region.layers:
             if isinstance(layer := own.module.get_submodule(module_name(node)), nn.Conv2d | nn.Linear):
                 roles[layer] = _Role(reads_floats(node, region), node not in region.writes)
@@ -82,7 +82,7 @@ def _record(
         inputs[layer].append(args[0].float())
         results[layer].append(result.float().relu() if roles[layer].before_relu else result.float())
 
-    with ExitStack() as hooks, inference_mode(network), torch.no_grad():
+    with ExitStack() as hooks, eval_mode(network), torch.no_grad():
         for layer in roles:
             hooks.enter_context(layer.register_forward_hook(keep))
         for batch in batches:
@@ -98,7 +98,7 @@ def _simulate(layer: nn.Module, role: _Role, inputs: list[Tensor], results: list
 
     def before(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         largest = (weight.detach() / gain).abs().amax(tuple(range(1, weight.dim())), keepdim=True)
-        step = (largest / 127).clamp(min=SMALLEST_SCALE) * gain
+        step = (largest / 127).clamp(min=MIN_SCALE) * gain
         vars(layer)["weight"] = _round(weight / step) * step  # hides the parameter for this one call
         return round_input(args[0])
 

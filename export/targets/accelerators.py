@@ -22,13 +22,13 @@ from ..lowerings import (
     scan,
     windows,
 )
-from ..quantization.exact import find_exact
 from ..quantization.half import find_too_large
+from ..quantization.keep_fp32 import find_exact
 from ..quantization.layers import mixes_learned, tag
-from .target import Job
+from .target import ConversionJob
 
 # A 3×3 kernel within one pixel. Shifted copies need no positions, which fp16 would round, and no lookups.
-MOST_COPIES = 81
+MAX_COPIES = 81
 
 
 def _is_awkward_softmax(node: Node) -> bool:
@@ -36,7 +36,7 @@ def _is_awkward_softmax(node: Node) -> bool:
     return rank > folding.RANK or node.args[1] not in (-1, rank - 1)
 
 
-def accelerator_lowerings(*own: Lowering, most_copies: int = MOST_COPIES) -> tuple[Lowering, ...]:
+def accelerator_lowerings(*own: Lowering, most_copies: int = MAX_COPIES) -> tuple[Lowering, ...]:
     """A target's `own` lowerings see tensors that have already been refolded."""
     return (
         deform.deform_conv_shifts(most_copies),
@@ -82,7 +82,7 @@ def accelerator_lowerings(*own: Lowering, most_copies: int = MOST_COPIES) -> tup
     )
 
 
-def mark_fp32(job: Job) -> bool:
+def mark_fp32(job: ConversionJob) -> bool:
     """Tag the nodes that fp16 would make wrong, and not merely noisy, and say whether there are any.
 
     Each one takes the work off an fp16 accelerator and back, so these are fewer than a CPU keeps in fp32. They are

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from burstport.bundle import Stray
+from burstport.bundle import UndelegatedOp
 from burstport.errors import BurstportError, require
 
 from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
-from ..lowerings.folding import LONGEST_AXIS
-from ..quantization.arithmetic import Arithmetic
+from ..lowerings.folding import MAX_AXIS
+from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import why_exact
 from .accelerators import accelerator_lowerings, mark_fp32, needs_fp32
 from .executorch import write_program
-from .target import Converted, Job, Target
+from .target import ConversionJob, Converted, Target
 
 HIGHEST_RANK = 5
 _LAYERS = ("conv", "conv_transpose", "linear")
@@ -32,7 +32,7 @@ _LOOKUPS = (
 _NOT_ON_NEURAL_ENGINE = ("topk", "argsort", "gather", "scatter")
 
 
-def convert(job: Job) -> Converted:
+def convert(job: ConversionJob) -> Converted:
     from ...runtime.runners.coreml import ct
 
     _refuse_high_ranks(job)
@@ -68,7 +68,7 @@ def convert(job: Job) -> Converted:
     model.save(str(job.path))
     off = [op for op in operations if job.precision != "fp32" and _leaves_neural_engine(op)]
     strays = Counter((op.op_type, nodes[op.outputs[0].name]) for op in off)
-    return Converted(nodes, outside_delegate=[Stray(*key, count) for key, count in strays.items()])
+    return Converted(nodes, outside_delegate=[UndelegatedOp(*key, count) for key, count in strays.items()])
 
 
 def _dtype(name: str) -> Any:
@@ -84,7 +84,7 @@ def _palettize(model: Any, layers: list[str], bits: int) -> Any:
     return optimize.palettize_weights(model, optimize.OptimizationConfig(op_name_configs=palettes))
 
 
-def _refuse_high_ranks(job: Job) -> None:
+def _refuse_high_ranks(job: ConversionJob) -> None:
     """Inside the network, lowerings bring the rank down."""
     for spec in (*job.inputs, *job.outputs):
         if len(spec.shape) > HIGHEST_RANK:
@@ -94,7 +94,7 @@ def _refuse_high_ranks(job: Job) -> None:
             )
 
 
-def _describe(model: Any, job: Job) -> None:
+def _describe(model: Any, job: ConversionJob) -> None:
     model.short_description = f"Entry point {job.path.stem} of a Burstport bundle, in {job.precision}."
     model.user_defined_metadata["burstport.version"] = importlib.metadata.version("burstport")
     model.user_defined_metadata["burstport.precision"] = job.precision
@@ -110,12 +110,12 @@ def _leaves_neural_engine(op: Any) -> bool:
     if op.op_type == "cast":
         return False
     tensors = [var for var in (*op.get_flattened_inputs(), *op.outputs) if var.val is None]
-    too_long = any(max(var.shape, default=1) > LONGEST_AXIS for var in op.outputs)
+    too_long = any(max(var.shape, default=1) > MAX_AXIS for var in op.outputs)
     too_wide = any(var.dtype in (types.fp32, types.int32) for var in tensors)
     return too_long or too_wide or op.op_type.startswith(_NOT_ON_NEURAL_ENGINE)
 
 
-def convert_delegate(job: Job) -> Converted:
+def convert_delegate(job: ConversionJob) -> Converted:
     with without_native_log():
         import coremltools as ct
         from executorch.backends.apple.coreml.compiler import CoreMLBackend
@@ -134,7 +134,7 @@ def convert_delegate(job: Job) -> Converted:
     # The delegate takes these, but Core ML then runs them off the Neural Engine.
     lookups = [node for node in calls(job.program, *_LOOKUPS) if job.precision != "fp32" and not needs_fp32(node)]
     strays = Counter((operator_name(node), module_name(node)) for node in lookups)
-    converted.outside_delegate.extend(Stray(*key, count) for key, count in strays.items())
+    converted.outside_delegate.extend(UndelegatedOp(*key, count) for key, count in strays.items())
     return converted
 
 
@@ -145,7 +145,11 @@ def check(precision: str, options: dict[str, str]) -> None:
         require("coreml", "sklearn")  # for k-means
 
 
-_SHARED: dict[str, Any] = {"lowerings": accelerator_lowerings(), "check": check, "arithmetic": Arithmetic(casts=False)}
+_SHARED: dict[str, Any] = {
+    "lowerings": accelerator_lowerings(),
+    "check": check,
+    "arithmetic": QuantCapabilities(casts=False),
+}
 _PRECISIONS = ("fp16", "fp32", "int8", "int8-weights")
 _OPTIONS: dict[str, tuple[str, ...]] = {"minimum_ios": ("17", "16", "18", "26")}
 TARGETS = {

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from burstport.bundle import Stray
+from burstport.bundle import UndelegatedOp
 
 from ..graph import module_name, operator_name, to_exported_program
-from .target import Converted, Job
+from .target import ConversionJob, Converted
 
 
-def write_program(job: Job, partitioner: Any) -> Converted:
+def write_program(job: ConversionJob, partitioner: Any) -> Converted:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     edge = to_edge_transform_and_lower(
@@ -23,7 +23,7 @@ def write_program(job: Job, partitioner: Any) -> Converted:
     return finish_program(edge, job)
 
 
-def finish_program(edge: Any, job: Job) -> Converted:
+def finish_program(edge: Any, job: ConversionJob) -> Converted:
     """Plan the memory of a partitioned edge program, write it, and say what its delegate left to the CPU."""
     from executorch.exir import ExecutorchBackendConfig
 
@@ -44,4 +44,4 @@ def finish_program(edge: Any, job: Job) -> Converted:
     with job.path.open("wb") as file:
         program.write_to_file(file)
     arena = sum(program.executorch_program.execution_plan[0].non_const_buffer_sizes)
-    return Converted(nodes, len(delegates), [Stray(*key, count) for key, count in strays.items()], arena)
+    return Converted(nodes, len(delegates), [UndelegatedOp(*key, count) for key, count in strays.items()], arena)

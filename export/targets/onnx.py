@@ -9,9 +9,9 @@ from burstport.errors import BurstportError
 
 from ..graph import DEFORM_CONV, to_exported_program
 from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, only, scan, warp, windows
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 from ..quantization.onnx_runtime import shield_float_layers
-from .target import Converted, Job, Target
+from .target import ConversionJob, Converted, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
 OPSET = 19
@@ -35,12 +35,12 @@ LOWERINGS = (
 )
 
 
-def convert_for_runtime(job: Job) -> Converted:
+def convert_for_runtime(job: ConversionJob) -> Converted:
     shield_float_layers(job.program)
     return convert(job)
 
 
-def convert(job: Job) -> Converted:
+def convert(job: ConversionJob) -> Converted:
     import onnx_ir
     import onnxscript
 
@@ -107,7 +107,7 @@ PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 # On x86, ONNX Runtime's integer kernels take unsigned activations. It drops a ReLU, and so fuses the layer before
 # it, only where that result's range starts at 0. Without VNNI, two products of weights above 64 can saturate.
-ARITHMETIC = Arithmetic(activations="uint8", largest_weight=64, concat_shares_range=False)
+ARITHMETIC = QuantCapabilities(activations="uint8", largest_weight=64, concat_shares_range=False)
 
 TARGETS = {
     "onnx": Target(

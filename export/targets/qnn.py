@@ -6,11 +6,11 @@ from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import to_exported_program
 from ..lowerings import only, planar
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import precision_of
 from .accelerators import accelerator_lowerings, mark_fp32
 from .executorch import finish_program
-from .target import Converted, Job, Target
+from .target import ConversionJob, Converted, Target
 
 # Snapdragon 8 Gen 3, Gen 1, Gen 1+, Gen 2, Elite and Elite Gen 5. Older NPUs have no fp16.
 CHIPS = ("SM8650", "SM8450", "SM8475", "SM8550", "SM8750", "SM8850")
@@ -18,7 +18,7 @@ CHIPS = ("SM8650", "SM8450", "SM8475", "SM8550", "SM8750", "SM8850")
 LOWERINGS = accelerator_lowerings(only(planar.pointwise_linear, lambda node: precision_of(node) == "int8"))
 
 
-def convert(job: Job) -> Converted:
+def convert(job: ConversionJob) -> Converted:
     from executorch.backends.qualcomm._passes.qnn_pass_manager import get_qnn_pass_manager_cls
     from executorch.backends.qualcomm.partition.qnn_partitioner import QnnPartitioner
     from executorch.backends.qualcomm.utils import utils
@@ -60,6 +60,6 @@ TARGETS = {
         convert,
         options={"chip": CHIPS},
         check=check,
-        arithmetic=Arithmetic(activations="uint8", casts=False, rounds_weights=False),
+        arithmetic=QuantCapabilities(activations="uint8", casts=False, rounds_weights=False),
     )
 }

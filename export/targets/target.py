@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from torch.fx import GraphModule
 
-from burstport.bundle import Stray, TensorSpec
+from burstport.bundle import TensorSpec, UndelegatedOp
 
 from ..lowerings import Lowering
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 
 
 @dataclass(frozen=True)
-class Job:
+class ConversionJob:
     """One lowered entry point, and the file to write."""
 
     program: GraphModule
@@ -32,7 +32,7 @@ class Converted:
 
     nodes: dict[str, str]  # the PyTorch module behind each node
     delegate_calls: int | None = None
-    outside_delegate: list[Stray] = field(default_factory=list)
+    outside_delegate: list[UndelegatedOp] = field(default_factory=list)
     arena_bytes: int | None = None
 
 
@@ -44,9 +44,9 @@ class Target:
     suffix: str
     precisions: tuple[str, ...]  # the default first
     lowerings: Sequence[Lowering]
-    convert: Callable[[Job], Converted]
+    convert: Callable[[ConversionJob], Converted]
     options: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a user may choose, the default first
-    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    arithmetic: QuantCapabilities = field(default_factory=QuantCapabilities)
     check: Callable[[str, dict[str, str]], None] = lambda precision, options: None  # refuses what cannot work
     # Options that choose between forms of one operator: each choice's lowerings go ahead of the rest.
     forms: dict[str, dict[str, Sequence[Lowering]]] = field(default_factory=dict)

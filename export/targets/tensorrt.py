@@ -1,6 +1,6 @@
 """Strongly typed ONNX for TensorRT 10 and 11: every type and every int8 range is in the file, and no plug-in."""
 
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 from .accelerators import accelerator_lowerings
 from .onnx import convert
 from .target import Target
@@ -14,6 +14,6 @@ TARGETS = {
         ("fp16", "fp32", "int8"),
         accelerator_lowerings(most_copies=9),  # a GPU samples a grid faster than it sums more copies
         convert,
-        arithmetic=Arithmetic(activations="symmetric", between_layers=False, rounds_weights=False),
+        arithmetic=QuantCapabilities(activations="symmetric", between_layers=False, rounds_weights=False),
     )
 }

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..graph import arguments, shape, to_exported_program
 from ..lowerings import only, reductions, shaders
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 from .accelerators import accelerator_lowerings, mark_fp32
 from .executorch import finish_program
-from .target import Converted, Job, Target
+from .target import ConversionJob, Converted, Target
 
 LOWERINGS = accelerator_lowerings(
     shaders.ungrouped,
@@ -23,7 +23,7 @@ LOWERINGS = accelerator_lowerings(
 )
 
 
-def convert(job: Job) -> Converted:
+def convert(job: ConversionJob) -> Converted:
     from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner, ops_not_to_decompose
     from executorch.exir import EdgeCompileConfig, to_edge
 
@@ -49,6 +49,6 @@ TARGETS = {
         ("fp16", "fp32", "int8"),
         LOWERINGS,
         convert,
-        arithmetic=Arithmetic(casts=False, rounds_weights=False),
+        arithmetic=QuantCapabilities(casts=False, rounds_weights=False),
     )
 }

@@ -20,12 +20,12 @@ from ..lowerings import (
     warp,
     windows,
 )
-from ..quantization.arithmetic import Arithmetic
+from ..quantization.capabilities import QuantCapabilities
 from .executorch import finish_program
-from .target import Converted, Job, Target
+from .target import ConversionJob, Converted, Target
 
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
-ARITHMETIC = Arithmetic(dynamic=True, fp32_only=(aten.gelu.default,))
+ARITHMETIC = QuantCapabilities(dynamic=True, fp32_only=(aten.gelu.default,))
 FEW_COPIES, MANY_COPIES = 9, 81  # past a few, looking up four corners is less work
 FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     "deform": {
@@ -82,7 +82,7 @@ LOWERINGS = (
 )
 
 
-def convert(job: Job) -> Converted:
+def convert(job: ConversionJob) -> Converted:
     from executorch.extension.pybindings.portable_lib import _get_operator_names
 
     from ..quantization.xnnpack import adapt

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from burstport import errors, files
 from burstport.errors import BurstportError
+from burstport.machine import Machine, processor_name
 
-from .. import protocol, runners, stopwatch
-from ..machine import Machine, processor_name
-from ..protocol import Condition, Request
-from . import jetson, sensors
+from .. import runners
+from ..latency import worker
+from . import jetson, protocol, sensors
 from .device import Exit, as_text, find_tool, last_line
+from .protocol import Condition, Request
 from .remote import TRANSFER_SECONDS, ShellDevice
 
 SSH_REMEDY = "Install OpenSSH's client: apt install openssh-client."
@@ -118,7 +119,7 @@ class Board(ShellDevice):
             return super()._runner_command(request)
         python = os.environ.get("BURSTPORT_BOARD_PYTHON") or "python3"
         program = '"$HOME"/' + shlex.quote(python[2:]) if python.startswith("~/") else shlex.quote(python)
-        return f"{program} -B -m {stopwatch.__name__} ."
+        return f"{program} -B -m {worker.__name__} ."
 
     def _metered(self, command: str, request: Request) -> str:
         if self.has_meter and request.most_runs:
@@ -154,7 +155,9 @@ def _add_python_runner(job: Path) -> None:
     """The few files that the Python runner needs, as a package with empty __init__ files."""
     package = job / "burstport"
     shutil.copytree(runners.__path__[0], package / "runtime" / "runners", ignore=shutil.ignore_patterns("__pycache__"))
-    for folder, modules in ((package, (errors, files)), (package / "runtime", (protocol, stopwatch))):
+    for module in (errors, files, protocol, worker):
+        folder = job.joinpath(*module.__name__.split(".")[:-1])
+        folder.mkdir(exist_ok=True)
+        shutil.copy(str(module.__file__), folder)
         (folder / "__init__.py").touch()
-        for module in modules:
-            shutil.copy(str(module.__file__), folder)
+    (package / "runtime" / "__init__.py").touch()

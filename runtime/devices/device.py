@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from burstport.errors import BurstportError
+from burstport.machine import Machine
 
-from ..machine import Machine
-from ..protocol import Condition, Request
 from ..runners import Evidence
+from .protocol import Condition, Request
 
 # A driver waits this much longer than the runner's own timeout.
 GRACE_SECONDS = 30

@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 
 from burstport.errors import BurstportError
+from burstport.machine import this_machine
 
-from .. import stopwatch
+from ..latency import worker
 from ..loader import thread_count
-from ..machine import this_machine
-from ..protocol import Condition, Request
 from . import sensors
 from .device import Device, Exit, run_here
+from .protocol import Condition, Request
 
 
 class Host(Device):
@@ -33,9 +33,9 @@ class Host(Device):
     def launch(self, job: Path, request: Request) -> Exit:
         if self.in_process and not request.most_runs and not request.cores:
             try:
-                stopwatch.serve(job, request)
+                worker.serve(job, request)
             except BurstportError as error:
-                return Exit(2, stopwatch.error_line(error))
+                return Exit(2, worker.error_line(error))
             return Exit(0, "")
         # -P keeps the working folder, which may be a bundle, off the import path.
-        return run_here([sys.executable, "-P", "-c", f"from {stopwatch.__name__} import main; main()", job], request)
+        return run_here([sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()", job], request)

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..protocol import TIMING_BEGINS, TIMING_ENDS, Reply
+from .protocol import TIMING_BEGINS, TIMING_ENDS, Reply
 
 POWER_MODE_COMMAND = "PATH=$PATH:/usr/sbin nvpmodel -q 2>/dev/null"
-FEWEST_SAMPLES = 5
+MIN_SAMPLES = 5
 # Rails that together feed the module. Any others lie inside these, and would be counted twice.
 SUPPLIES = (
     ("VDD_IN",),  # Orin Nano, Orin NX and Xavier NX
@@ -42,7 +42,7 @@ def energy(output: str, reply: Reply) -> Energy | None:
     samples = [dict(re.findall(r"(\w+) (\d+)mW", line)) for line in timed.splitlines() if "RAM " in line][1:]
     for rails in SUPPLIES:
         totals = [sum(int(sample[rail]) for rail in rails) for sample in samples if set(rails) <= set(sample)]
-        if len(totals) >= FEWEST_SAMPLES and reply.runs_ms:
+        if len(totals) >= MIN_SAMPLES and reply.runs_ms:
             milliwatts, seconds = fmean(totals), reply.timing_ended - reply.timing_began
             return Energy(milliwatts / 1000, milliwatts * seconds / len(reply.runs_ms), list(rails), len(totals))
     return None

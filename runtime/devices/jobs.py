@@ -22,15 +22,14 @@ from pydantic import TypeAdapter
 from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 
-from .. import protocol
 from ..loader import thread_count
-from ..protocol import Condition, Input, Reply, Request
 from ..runners import Evidence
-from . import jetson, sensors
+from . import jetson, protocol, sensors
 from .device import Device, Exit, RunnerFailed, last_line
+from .protocol import Condition, Input, Reply, Request
 
-WARM_UP_RUNS, FEWEST_RUNS, USUAL_MOST_RUNS, USUAL_SECONDS = 2, 10, 1000, 2.0
-MOST_RUNS, MOST_SECONDS, MOST_CORES = 1_000_000, 6 * 3600, 1024
+WARM_UP_RUNS, MIN_RUNS, USUAL_MOST_RUNS, USUAL_SECONDS = 2, 10, 1000, 2.0
+MAX_RUNS, MAX_SECONDS, MAX_CORES = 1_000_000, 6 * 3600, 1024
 TIMEOUT_SECONDS, ENGINE_BUILD_SECONDS = 600, 1800
 COMPUTE_UNITS = ("all", "cpu", "cpu-gpu", "cpu-neural-engine")
 SAMPLES_WHEN_SUSTAINED = 20
@@ -76,11 +75,11 @@ class Plan:
         if self.threads is not None:
             thread_count(self.threads)
         limits = (
-            ("number of iterations", self.iterations, 1, MOST_RUNS),
-            ("number of seconds of a sustained run", self.sustained, 1, MOST_SECONDS),
-            ("number of seconds to cool down", self.cool_down, 0, MOST_SECONDS),
-            ("timeout in seconds", self.timeout, 1, MOST_SECONDS),
-            *(("number of a core", core, 0, MOST_CORES - 1) for core in self.cores),
+            ("number of iterations", self.iterations, 1, MAX_RUNS),
+            ("number of seconds of a sustained run", self.sustained, 1, MAX_SECONDS),
+            ("number of seconds to cool down", self.cool_down, 0, MAX_SECONDS),
+            ("timeout in seconds", self.timeout, 1, MAX_SECONDS),
+            *(("number of a core", core, 0, MAX_CORES - 1) for core in self.cores),
         )
         for name, value, least, most in limits:
             if value is not None and not least <= value <= most:
@@ -160,7 +159,7 @@ def _request(device: Device, artifact: Artifact, cases: Sequence[Sequence[np.nda
     elif plan.iterations:
         fewest, most, seconds = plan.iterations, plan.iterations, 0.0
     else:
-        fewest, most = FEWEST_RUNS, MOST_RUNS if plan.sustained else USUAL_MOST_RUNS
+        fewest, most = MIN_RUNS, MAX_RUNS if plan.sustained else USUAL_MOST_RUNS
         seconds = plan.sustained or USUAL_SECONDS
     names = artifact.inputs or [f"input_{at}" for at in range(len(cases[0]))]
     cores = tuple(sorted(set(plan.cores)))

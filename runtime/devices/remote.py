@@ -11,10 +11,10 @@ from typing import IO
 
 from burstport.errors import BurstportError
 
-from ..protocol import Request
 from . import native
 from .device import GRACE_SECONDS, Device, Exit, as_text, last_line, run_tool
 from .jobs import JOB_NAME, is_abandoned
+from .protocol import Request
 
 BEGINS, ENDS = "burstport-shell-begins", "burstport-shell-ends"
 ANSWER_SECONDS, TRANSFER_SECONDS, CLEANING_SECONDS = 60, 1800, 10

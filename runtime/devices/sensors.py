@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
-from ..protocol import Condition
+from .protocol import Condition
 
 CLOCK_FILES = tuple(
     f"/sys/devices/system/cpu/cpu[0-9]*/cpufreq/{name}" for name in ("scaling_cur_freq", "scaling_max_freq")
@@ -18,7 +18,7 @@ SENSOR_FILES = (
     *(f"/sys/class/thermal/cooling_device*/{name}" for name in ("type", "cur_state")),
     *(f"/sys/class/power_supply/BAT*/{name}" for name in ("capacity", "status")),
 )
-COOL_C, LEAST_FALL_C, COOLING_STEP_SECONDS = 42.0, 0.5, 5.0
+COOL_C, MIN_FALL_C, COOLING_STEP_SECONDS = 42.0, 0.5, 5.0
 
 
 def shell_command(patterns: Sequence[str]) -> str:
@@ -66,7 +66,7 @@ def wait_to_cool(read: Callable[[], Condition], most_seconds: float, say: Callab
     now, earlier = read(), None
     for _ in range(int(most_seconds / COOLING_STEP_SECONDS)):
         heat = now.temperature_c or 0
-        if not now.throttling and (heat <= COOL_C or (earlier is not None and earlier - heat < LEAST_FALL_C)):
+        if not now.throttling and (heat <= COOL_C or (earlier is not None and earlier - heat < MIN_FALL_C)):
             break
         say(f"Waiting for the device to cool{f' from {heat:.0f} °C' if heat else ''}")
         time.sleep(COOLING_STEP_SECONDS)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MOST_POINTS = 300
+MAX_POINTS = 300
 BINS = 24
 
 
@@ -54,6 +54,6 @@ def distribution(runs_ms: Sequence[float]) -> Chart:
 
 
 def over_time(runs_ms: Sequence[float]) -> Chart:
-    parts = np.array_split(np.asarray(runs_ms), min(len(runs_ms), MOST_POINTS))
+    parts = np.array_split(np.asarray(runs_ms), min(len(runs_ms), MAX_POINTS))
     seconds = np.cumsum([part.sum() / 1000 for part in parts]).tolist()
     return plot("line", ("seconds of running", seconds), ("ms", [float(np.median(part)) for part in parts]))

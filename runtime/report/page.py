@@ -13,10 +13,10 @@ from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 from burstport.files import check_destination, whole_file
 
-from ..bench import bench
-from ..parity import describe_figure
+from ..latency.bench import bench
+from ..parity.gates import describe_figure
+from ..parity.verify import verify
 from ..results import Benchmark, Latency, Result, Verification, identify, read_result, read_results
-from ..verify import verify
 from . import charts
 from .pictures import Pictures, make_pictures
 

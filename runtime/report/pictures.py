@@ -9,9 +9,9 @@ import numpy as np
 from burstport.bundle import Bundle
 
 from ..devices import Artifact, Host, Plan, run_artifact
-from ..parity import tone_map
+from ..parity.gates import tone_map
 
-LARGEST_SIDE = 448  # a crop from the middle, since shrinking would hide the very errors that matter
+MAX_SIDE = 448  # a crop from the middle, since shrinking would hide the very errors that matter
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ def make_pictures(bundle: Bundle) -> Pictures | None:
         source = cv2.resize(source, expected.shape[1::-1], interpolation=cv2.INTER_NEAREST)
 
     def shown(picture: np.ndarray) -> np.ndarray:
-        top, left = (max(0, side - LARGEST_SIDE) // 2 for side in picture.shape[:2])
-        crop = np.nan_to_num(picture[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE])
+        top, left = (max(0, side - MAX_SIDE) // 2 for side in picture.shape[:2])
+        crop = np.nan_to_num(picture[top : top + MAX_SIDE, left : left + MAX_SIDE])
         return 255 * np.clip(crop if gains is None else tone_map(crop * gains), 0, 1)
 
     error = np.abs(shown(actual) - shown(expected)).max(-1)

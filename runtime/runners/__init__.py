@@ -16,12 +16,12 @@ Evidence = Literal["device", "host", "emulated", "unverified"]
 # Best evidence first. All but the last of each have a static method `is_available`.
 RUNNERS = {
     "executorch": ("executorch:ExecuTorchRunner",),
-    "executorch-vulkan": ("delegates:VulkanReplay",),
+    "executorch-vulkan": ("replays.delegates:VulkanReplay",),
     "executorch-qnn": ("qualcomm:QnnSimulator", "qualcomm:NoSimulator"),
-    "executorch-coreml": ("delegates:CoreMLDelegateRunner", "delegates:CoreMLDelegateReplay"),
-    "coreml": ("coreml:CoreMLRunner", "coreml_replay:CoreMLReplay"),
+    "executorch-coreml": ("replays.delegates:CoreMLDelegateRunner", "replays.delegates:CoreMLDelegateReplay"),
+    "coreml": ("coreml:CoreMLRunner", "replays.coreml:CoreMLReplay"),
     "onnx": ("onnx:OnnxRunner",),
-    "tensorrt": ("tensorrt:TensorRTRunner", "tensorrt_replay:TensorRTReplay"),
+    "tensorrt": ("tensorrt:TensorRTRunner", "replays.tensorrt:TensorRTReplay"),
 }
 
 

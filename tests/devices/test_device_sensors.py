@@ -5,7 +5,7 @@ import stand_ins
 
 from burstport.android_bench.dumpsys import add_dumpsys
 from burstport.runtime.devices import jetson, sensors
-from burstport.runtime.protocol import TIMING_BEGINS, TIMING_ENDS, Condition
+from burstport.runtime.devices.protocol import TIMING_BEGINS, TIMING_ENDS, Condition
 
 SYSFS = """\
 /sys/devices/system/cpu/cpu0/cpufreq/scaling_cur_freq:729600

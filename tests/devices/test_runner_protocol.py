@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from burstport.errors import BurstportError
-from burstport.runtime import protocol, stopwatch
-from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, board, jobs, run_artifact
+from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, board, jobs, protocol, run_artifact
 from burstport.runtime.devices.device import Exit
-from burstport.runtime.protocol import Request, Stored
+from burstport.runtime.devices.protocol import Request, Stored
+from burstport.runtime.latency import worker
 
 LOG = "00:00:00.000953 executorch:method.cpp:1483]"
 ARRAYS = arrays.arrays(
@@ -43,13 +43,13 @@ class Here(Host):
         self.spoil = spoil
 
     def launch(self, job, request):
-        stopwatch.serve(job, Request.read(job))
+        worker.serve(job, Request.read(job))
         return self.spoil(job) or Exit(0, "")
 
 
 @pytest.fixture
 def artifact(tmp_path, monkeypatch):
-    monkeypatch.setattr(stopwatch, "find_runner", lambda target: StandInRunner)
+    monkeypatch.setattr(worker, "find_runner", lambda target: StandInRunner)
     (tmp_path / "net.onnx").touch()
     return Artifact("tensorrt", tmp_path / "net.onnx")
 
@@ -132,4 +132,4 @@ def test_each_way_to_fail_has_its_sentence(artifact, ended, cause):
 def test_what_goes_to_a_board_is_python_3_10(tmp_path):
     board._add_python_runner(tmp_path)
     shipped = {path.name: ast.parse(path.read_text(), feature_version=(3, 10)) for path in tmp_path.rglob("*.py")}
-    assert {"stopwatch.py", "tensorrt.py", "onnx.py"} <= shipped.keys()
+    assert {"worker.py", "tensorrt.py", "onnx.py"} <= shipped.keys()

@@ -15,8 +15,8 @@ from burstport.bundle import write_manifest
 from burstport.description import Description
 from burstport.errors import BurstportError
 from burstport.runtime import bench, verify
-from burstport.runtime.bench import capture_time, timeline
-from burstport.runtime.regression import compare
+from burstport.runtime.latency.bench import capture_time, timeline
+from burstport.runtime.latency.regression import compare
 from burstport.runtime.results import read_result, read_results, save_result
 
 

@@ -11,7 +11,7 @@ from .sensor import complex_normal, log_uniform, on_device
 from .unprocess import Cameras, random_shot_noise, read_noise
 
 BENCHMARK_SHOT = 2e-3
-BENCHMARK_SHIFT, LARGEST_SHIFT = 3, 4  # cells
+BENCHMARK_SHIFT, MAX_SHIFT = 3, 4  # cells
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Conditions:
             white=gains,
             shot=shot * gains,
             read=read_noise(rng, shot) * gains**2,
-            shift=self.shift * BENCHMARK_SHIFT / LARGEST_SHIFT,
+            shift=self.shift * BENCHMARK_SHIFT / MAX_SHIFT,
             black_clipped=np.arange(len(gains)),
         )
 
@@ -89,7 +89,7 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
     spread = np.where(
         some(0.12), log_uniform(rng, 0.06, 0.5, count), log_uniform(rng, 0.02, 0.08, count)
     )  # sensor pixels
-    shift = LARGEST_SHIFT * (rng.uniform(-1, 1, (count, frames)) + 1j * rng.uniform(-1, 1, (count, frames)))
+    shift = MAX_SHIFT * (rng.uniform(-1, 1, (count, frames)) + 1j * rng.uniform(-1, 1, (count, frames)))
     return Conditions(
         cameras=Cameras.draw(rng, count, varied=varied),
         exposure=exposure,

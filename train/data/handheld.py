@@ -17,10 +17,10 @@ import numpy as np
 from burstport.burst.frame import Frame
 from burstport.burst.noise import estimate_noise
 from burstport.burst.registration import Registrar
-from burstport.burst.selection import LEAST_LIKENESS
+from burstport.burst.selection import MIN_LIKENESS
 from burstport.errors import BurstportError
 from burstport.files import whole_file
-from burstport.live.sampling import fit_within, grid, resize, size_of
+from burstport.imaging import fit_within, grid, resize, size_of
 from burstport.media import folders
 from burstport.media.raw import read_raw
 
@@ -125,7 +125,7 @@ def _follow(burst: list[Frame]) -> list[np.ndarray]:
     points = (grid(rows, columns) - (np.array(base.shape[::-1]) - 1) / 2).reshape(-1, 2)
     to_units = np.diag([1 / max(base.shape), 1 / max(base.shape), 1])
     for frame in burst[1:]:
-        if frame.shape != base.shape or (registered := registrar.register(frame)).likeness < LEAST_LIKENESS:
+        if frame.shape != base.shape or (registered := registrar.register(frame)).likeness < MIN_LIKENESS:
             break
         moved = points + registered.flow.at(rows, columns).reshape(2, -1).T
         homography, _ = cv2.findHomography(points, moved, cv2.RANSAC, 0.5)

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from burstport.errors import BurstportError
+from burstport.imaging import resize, sample, size_of, to_unit
 from burstport.live.moment import GUIDANCE_STRIDE, NEIGHBOURS, Moment, prepare_clip
-from burstport.live.sampling import resize, sample, size_of, to_unit
 from burstport.live.simulation import Clip, simulate_clip
 from burstport.models.lpenet.mobile import match_thumbnails
 from burstport.scenes import Scene

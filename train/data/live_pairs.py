@@ -11,14 +11,14 @@ import cv2
 import numpy as np
 
 from burstport.errors import BurstportError
-from burstport.live.sampling import fit_within, luma, resize, size_of, to_unit
+from burstport.imaging import fit_within, luma, resize, size_of, to_unit
 from burstport.live.simulation import FRAMES, Clip
 from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES, claims_video, partner
 from burstport.media.live_cover import decode_cover
 
 SIFT_SIDE = 800
-FEWEST_MATCHES = 40
-MOST_GUIDES_TRIED = 6  # shots of one scene are taken in a row, so they lie close in name order
+MIN_MATCHES = 40
+MAX_GUIDES_TRIED = 6  # shots of one scene are taken in a row, so they lie close in name order
 
 
 class Features(NamedTuple):
@@ -44,7 +44,7 @@ def real_pair(path: Path, photos: Sequence[Path]) -> Clip:
     views = {index: _match(features, _features(frame)) for index, frame in live.frames(range(count), SIFT_SIDE)}
     best = max(views, key=lambda index: views[index][1])
     view, matches = views[best]
-    if matches < FEWEST_MATCHES:
+    if matches < MIN_MATCHES:
         raise BurstportError(f"No frame of {path} matches its cover.")
     order = (best + np.arange(FRAMES) - FRAMES // 2).clip(0, count - 1).tolist()
     frames = {index: live.in_cover_colours(frame) for index, frame in live.frames(order)}
@@ -59,13 +59,13 @@ def real_pair(path: Path, photos: Sequence[Path]) -> Clip:
 
 def _find_guide(path: Path, photos: Sequence[Path], features: Features, cover: np.ndarray) -> np.ndarray:
     place = photos.index(path)
-    nearest = sorted(range(len(photos)), key=lambda index: abs(index - place))[1 : MOST_GUIDES_TRIED + 1]
+    nearest = sorted(range(len(photos)), key=lambda index: abs(index - place))[1 : MAX_GUIDES_TRIED + 1]
     for other in (photos[index] for index in nearest):
         if other.stem == path.stem or other.suffix.lower() not in STILL_SUFFIXES:  # a twin would be the answer itself
             continue
         guide = decode_cover(other.read_bytes(), other).pixels
         same_shape = abs(guide.shape[0] * cover.shape[1] / (guide.shape[1] * cover.shape[0]) - 1) < 0.02
-        if same_shape and _match(features, _features(guide))[1] >= FEWEST_MATCHES:
+        if same_shape and _match(features, _features(guide))[1] >= MIN_MATCHES:
             return resize(guide, size_of(cover), cv2.INTER_CUBIC)
     raise BurstportError(f"No photo next to {path} shows the same scene, so nothing can guide it.")
 
@@ -78,11 +78,11 @@ def _features(picture: np.ndarray) -> Features:
 
 def _match(first: Features, second: Features) -> tuple[np.ndarray, int]:
     """The homography from one picture to the other, in shares of their sides, and how many matches agree with it."""
-    if min(len(first.points), len(second.points)) < FEWEST_MATCHES:
+    if min(len(first.points), len(second.points)) < MIN_MATCHES:
         return np.eye(3), 0
     candidates = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
     clear = [(best.queryIdx, best.trainIdx) for best, other in candidates if best.distance < 0.75 * other.distance]
-    if len(clear) < FEWEST_MATCHES:
+    if len(clear) < MIN_MATCHES:
         return np.eye(3), 0
     ours, theirs = np.array(clear).T
     view, agreeing = cv2.findHomography(first.points[ours], second.points[theirs], cv2.RANSAC, 1.5 / SIFT_SIDE)

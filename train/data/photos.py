@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 HEIF_SUFFIXES = {".heic", ".heif"}
 PHOTO_SUFFIXES = {".avif", ".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp", *HEIF_SUFFIXES}
-SMALLEST_SIDE = 32
+MIN_SIDE = 32
 
 
 def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
@@ -51,10 +51,10 @@ def _decode(path: Path, draft: bool = False) -> Image.Image:
     """RGB, or 16-bit grey, which Pillow's conversion would clip."""
     try:
         with Image.open(path) as image:
-            if min(image.size) < SMALLEST_SIDE:
-                raise ValueError(f"it is under {SMALLEST_SIDE} pixels on a side")
+            if min(image.size) < MIN_SIDE:
+                raise ValueError(f"it is under {MIN_SIDE} pixels on a side")
             if draft:
-                image.draft(None, (SMALLEST_SIDE, SMALLEST_SIDE))
+                image.draft(None, (MIN_SIDE, MIN_SIDE))
             upright = ImageOps.exif_transpose(image)
             return upright if upright.mode.startswith("I") else upright.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:

@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from burstport.live.sampling import fit_within, resize, size_of
+from burstport.imaging import fit_within, resize, size_of
 from burstport.scenes import Scene
 
 from .photos import read_photo
 from .shards import Shards
 
 REDUCTIONS = (0.75, 0.55)  # reduced copies have denser detail than most photos at their own size
-LONGEST_SIDE = 2048  # at full size a camera's photo is soft and noisy, which makes a poor truth
+MAX_SIDE = 2048  # at full size a camera's photo is soft and noisy, which makes a poor truth
 SHARD_PIXELS = 100_000_000  # about 1.1 GB with the reduced copies
 FIRST_SCENE = 1000  # lower seeds are left to calibration and tests
 SCENE_SHARE = 0.25
@@ -62,7 +62,7 @@ class PicturePool:
 
     def _read(self, path: Path) -> Picture:
         photo = read_photo(path)
-        return self._prepare(resize(photo, fit_within(size_of(photo), max(LONGEST_SIDE, 2 * self.side))))
+        return self._prepare(resize(photo, fit_within(size_of(photo), max(MAX_SIDE, 2 * self.side))))
 
     def _prepare(self, picture: np.ndarray) -> Picture:
         missing = [(0, max(0, self.side - extent)) for extent in picture.shape[:2]]
@@ -77,4 +77,4 @@ class PicturePool:
 
 def _pixels(path: Path) -> int:
     with Image.open(path) as image:
-        return math.prod(fit_within(image.size, LONGEST_SIDE))
+        return math.prod(fit_within(image.size, MAX_SIDE))

@@ -14,7 +14,7 @@ from burstport.errors import BurstportError
 log = logging.getLogger(__name__)
 
 STEPS_PER_SHARD = 1000
-MOST_READERS = 8
+MAX_READERS = 8
 
 Loaded = TypeVar("Loaded")
 
@@ -46,7 +46,7 @@ class Shards(Generic[Loaded]):
     def _read(self, index: int) -> list[Loaded]:
         """That shard, or the first after it that has anything readable."""
         for shard in self.shards[index:] + self.shards[:index]:
-            with ThreadPoolExecutor(min(torch.get_num_threads(), MOST_READERS)) as pool:
+            with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_READERS)) as pool:
                 if loaded := [item for item in pool.map(self._try, shard) if item is not None]:
                     return loaded
         raise BurstportError(f"Nothing in {self.shards[0][0].parent} can be used. Mend the files named above.")

@@ -20,7 +20,7 @@ from .handheld import HandheldMotion
 from .moving import add_moving_objects
 from .sensor import BAYER_OFFSETS, cell_centres, on_device
 from .shards import Shards
-from .tripod_scenes import Tile, load_scene
+from .tripod_scenes import ScenePatch, load_scene
 
 MARGIN = 3  # cells around a patch, for what remains of the motion once the host has taken a whole shift out
 SCENES_PER_SHARD, TILES_PER_SHARD = 8, 96
@@ -60,7 +60,7 @@ class TripodBursts:
         add_moving_objects(frames, target, positions, drawn.moving, lambda of, at: self._sample(seen[of], at), rng)
         return deliver(frames, flow, drawn.measure(flow, rng), target, drawn, self.request)
 
-    def _crop(self, tile: Tile, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
+    def _crop(self, tile: ScenePatch, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
         """A patch with its margin, and (F, 3, 3) homographies about its middle, in cells."""
         top, left = rng.integers(tile.truth.shape[-1] - self.side + 1, size=2)
         window = np.s_[..., top : top + self.side, left : left + self.side]

@@ -21,13 +21,13 @@ from burstport.media.raw import read_raw
 from .photos import list_files
 
 TILE_SIDE = 512  # pixels of the tripod's sensor
-FEWEST_EXPOSURES, MOST_EXPOSURES = 4, 32
+MIN_EXPOSURES, MAX_EXPOSURES = 4, 32
 SAME_EXPOSURE = 1.25
-LARGEST_DRIFT = 0.5  # sensor pixels
+MAX_DRIFT = 0.5  # sensor pixels
 
 
 @dataclass(frozen=True)
-class Tile:
+class ScenePatch:
     """Part of a scene, after the host's gain."""
 
     exposures: Tensor  # (N, 3, S, S) float16, demosaicked
@@ -42,12 +42,12 @@ def find_scenes(folder: Path) -> list[Path]:
     return sorted({path.parent for path in list_files(folder, set(folders.RAW_SUFFIXES))})
 
 
-def load_scene(scene: Path, *, count: int, least_side: int, scale: int, device: torch.device) -> list[Tile]:
+def load_scene(scene: Path, *, count: int, least_side: int, scale: int, device: torch.device) -> list[ScenePatch]:
     """Up to `count` tiles, from places that depend on the scene's name alone."""
-    paths = folders.raw_frames(folders.list_files([scene]))[:MOST_EXPOSURES]
+    paths = folders.raw_frames(folders.list_files([scene]))[:MAX_EXPOSURES]
     frames = [read_raw(path).frame for path in paths]
-    if len(frames) < FEWEST_EXPOSURES or len({frame.shape for frame in frames}) > 1:
-        raise BurstportError(f"{scene} needs at least {FEWEST_EXPOSURES} RAW frames, all of one size.")
+    if len(frames) < MIN_EXPOSURES or len({frame.shape for frame in frames}) > 1:
+        raise BurstportError(f"{scene} needs at least {MIN_EXPOSURES} RAW frames, all of one size.")
     height, width = frames[0].shape
     side = min(max(TILE_SIDE, least_side) // 2, height, width)  # in the tripod's own cells
     if 2 * side < least_side:
@@ -71,7 +71,7 @@ def load_scene(scene: Path, *, count: int, least_side: int, scale: int, device: 
         truth = _half_pixel_on(demosaic(fuse(cut, levels)))
         noise = _noise_when_reduced(exposures[0], scale).amplified(gain)
         corner = complex(2 * left - width, 2 * top - height)
-        tiles.append(Tile(planes(exposures), planes(truth), corner, 2 * max(height, width), noise))
+        tiles.append(ScenePatch(planes(exposures), planes(truth), corner, 2 * max(height, width), noise))
     return tiles
 
 
@@ -90,7 +90,7 @@ def _relative_exposures(scene: Path, frames: list[Frame]) -> np.ndarray:
     for frame in others:
         found = registrar.register(frame)
         drift = 2 * np.median(np.hypot(*found.flow.at(*map(np.arange, base.shape))))
-        if drift > LARGEST_DRIFT:
+        if drift > MAX_DRIFT:
             raise BurstportError(
                 f"{scene / frame.name} moved by {drift:.1f} pixels, which would blur the truth. Use a tripod."
             )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from burstport.imaging import size_of
 from burstport.live.baselines import bicubic, bicubic_with_best_colour
-from burstport.live.sampling import size_of
 from burstport.live.simulation import Codec, simulate_clip
 
 from ...runtime.engine import Engine

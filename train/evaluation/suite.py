@@ -20,7 +20,7 @@ from .scoreboard import REPORT_VERSION, Distance, Options
 
 log = logging.getLogger(__name__)
 
-SMALLEST_SIDE, LARGEST_SIDE = 192, 1024
+MIN_SIDE, MAX_SIDE = 192, 1024
 
 Track = Callable[[list[Path]], Iterable[Path]]
 
@@ -44,7 +44,7 @@ def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter
     else:
         board = (score_simulated_bursts if raw else score_simulated_clips)(engine, _middles(items), judge, options)
     if not board.scores:
-        raise BurstportError(f"{folder} holds no photo to score. Each side needs {SMALLEST_SIDE} pixels.")
+        raise BurstportError(f"{folder} holds no photo to score. Each side needs {MIN_SIDE} pixels.")
     report = {"format_version": REPORT_VERSION, "model": description.name} | board.report()
     if raw and not options.quick:
         try:
@@ -57,11 +57,11 @@ def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter
 def _middles(paths: Iterable[Path]) -> Iterator[np.ndarray]:
     for path in paths:
         photo = read_photo(path)
-        if min(photo.shape[:2]) < SMALLEST_SIDE:
-            log.warning("%s is under %d pixels on a side. It is left out.", path, SMALLEST_SIDE)
+        if min(photo.shape[:2]) < MIN_SIDE:
+            log.warning("%s is under %d pixels on a side. It is left out.", path, MIN_SIDE)
             continue
-        top, left = (max(0, side - LARGEST_SIDE) // 2 for side in photo.shape[:2])
-        yield np.ascontiguousarray(photo[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE])
+        top, left = (max(0, side - MAX_SIDE) // 2 for side in photo.shape[:2])
+        yield np.ascontiguousarray(photo[top : top + MAX_SIDE, left : left + MAX_SIDE])
 
 
 def _open_lpips() -> Distance | None:

@@ -107,7 +107,7 @@ class Context(nn.Module):
 
 
 class Enhancer(nn.Module):
-    """The per-tile stage. Its inputs are those of `burstport.live.moment.Tile`, and the guidance under the tile."""
+    """The per-tile stage. It takes `burstport.live.moment.TileInputs`, and the guidance under the tile."""
 
     def __init__(self, widths: Widths) -> None:
         super().__init__()

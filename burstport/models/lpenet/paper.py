@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from burstport.description import Description
 from burstport.errors import BurstportError
-from burstport.live.sampling import resize, to_unit
+from burstport.imaging import resize, to_unit
 from burstport.live.simulation import scene_clip
 from burstport.models.blocks.layers import ChannelNorm, ResidualBlock, conv
 from burstport.models.blocks.windows import from_windows, to_windows
@@ -21,7 +21,7 @@ from burstport.models.network import EntryPoint, Network
 from burstport.scenes import Scene
 
 CHANNELS, HEADS, WINDOW = 128, 4, 8
-SMALLEST_SIDE = 64
+MIN_SIDE = 64
 WINDOWS_AT_ONCE = 512
 
 
@@ -106,9 +106,9 @@ class PaperLPENet(Network):
     def training_outputs(self, frames: Tensor, cover: Tensor) -> tuple[Tensor, Tensor]:
         """The picture, and the colour stage's at a quarter of its size."""
         height, width = cover.shape[-2:]
-        if height % 4 or width % 4 or min(height, width) < SMALLEST_SIDE:
+        if height % 4 or width % 4 or min(height, width) < MIN_SIDE:
             raise BurstportError(
-                f"The cover is {width}×{height}. Pad it to sides that are multiples of 4, from {SMALLEST_SIDE} up."
+                f"The cover is {width}×{height}. Pad it to sides that are multiples of 4, from {MIN_SIDE} up."
             )
         frames = resized(frames.flatten(0, 1), (height // 2, width // 2)).unflatten(0, frames.shape[:2])
         features = self.encoder(cover)

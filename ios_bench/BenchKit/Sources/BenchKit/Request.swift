@@ -7,7 +7,7 @@ public struct Failure: LocalizedError {
     public init(_ sentence: String) { errorDescription = sentence }
 }
 
-/// A job's request.txt. runtime/protocol.py defines the protocol.
+/// A job's request.txt. runtime/devices/protocol.py defines the protocol.
 public struct Request {
     static let version = 1
 

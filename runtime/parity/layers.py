@@ -14,7 +14,7 @@ import numpy as np
 
 from burstport.bundle import Bundle, Case, Entry, Fingerprint
 
-from .parity import GATES, measure, shortfalls
+from .gates import GATES, measure, shortfalls
 from .reference import load_reference
 
 ANCHOR_BYTES = 16

@@ -7,17 +7,17 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from ..graph import add_call, add_constant, aten, tidy, value
-from .arithmetic import Arithmetic
+from .capabilities import QuantCapabilities
 from .layers import is_plain_convolution, source_of, weight_of
+from .observers import Inputs, watch
 from .region import Region, find_region
-from .watching import Inputs, watch
 
-LARGEST_GAIN = 16  # a channel that calibration found quiet may be louder elsewhere
-LEAST_BENEFIT = 1.7  # the factor by which rounding noise must fall, to be worth a pass over the tensor
+MAX_GAIN = 16  # a channel that calibration found quiet may be louder elsewhere
+MIN_BENEFIT = 1.7  # the factor by which rounding noise must fall, to be worth a pass over the tensor
 
 
 def balance_inputs(
-    program: GraphModule, chosen: Mapping[Node, str], arithmetic: Arithmetic, samples: Sequence[Inputs]
+    program: GraphModule, chosen: Mapping[Node, str], arithmetic: QuantCapabilities, samples: Sequence[Inputs]
 ) -> None:
     """Amplify quiet channels, and shrink their weights to match. In float, nothing changes."""
     region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, arithmetic)
@@ -52,5 +52,5 @@ def channel_peaks(x: Tensor) -> Tensor:
 def input_gains(peaks: list[Tensor], weight: Tensor) -> Tensor | None:
     """(1, channels, 1, 1), from each channel's peak in each sample, or None if they are even enough."""
     loudness, importance = torch.stack(peaks).norm(dim=0), weight.square().sum((0, 2, 3))
-    gains = (loudness.max() / loudness).clamp(max=LARGEST_GAIN)
-    return gains.view(1, -1, 1, 1) if importance.sum() > LEAST_BENEFIT * (importance / gains**2).sum() else None
+    gains = (loudness.max() / loudness).clamp(max=MAX_GAIN)
+    return gains.view(1, -1, 1, 1) if importance.sum() > MIN_BENEFIT * (importance / gains**2).sum() else None

@@ -8,11 +8,11 @@ import numpy as np
 from burstport.bundle import Bundle, Case, TensorSpec
 from burstport.errors import BurstportError
 
+from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
+from ..results import Check, Verification, identify, save_result
 from .cases import find_cases
-from .devices import Artifact, Device, Host, Outcome, Plan, run_artifact
-from .divergence import first_diverging_layer
-from .parity import GATES, Gate, higher_is_better, measure, shortfalls
-from .results import Check, Verification, identify, save_result
+from .gates import GATES, Gate, higher_is_better, measure, shortfalls
+from .layers import first_diverging_layer
 
 
 def verify(

@@ -15,9 +15,9 @@ import numpy as np
 
 from burstport.errors import BurstportError
 
-from . import protocol
-from .protocol import Reply, Request
-from .runners import find_runner
+from ..devices import protocol
+from ..devices.protocol import Reply, Request
+from ..runners import find_runner
 
 
 def main() -> None:

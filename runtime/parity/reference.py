@@ -10,7 +10,7 @@ import numpy as np
 
 from burstport.errors import BurstportError, require
 
-from .engine import Method
+from ..engine import Method
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule

@@ -3,7 +3,7 @@
 A job is a folder. The driver writes the artifact, `request.txt` and `inputs.bin`; the runner adds `outputs.bin` and,
 last, `reply.json`. A runner that fails prints `ERROR` and a sentence, and SIGALRM ends one that outstays its timeout.
 
-This file and stopwatch.py are copied to Linux boards, so they need only Python 3.10 and NumPy.
+This file and worker.py are copied to Linux boards, so they need only Python 3.10 and NumPy.
 """
 
 from collections.abc import Iterable, Sequence

@@ -13,9 +13,9 @@ import numpy as np
 
 from burstport.errors import BurstportError, require
 
-from ..reference import tensor_operator
-from . import Emulation
-from .executorch import ExecuTorchRunner
+from ...parity.reference import tensor_operator
+from .. import Emulation
+from ..executorch import ExecuTorchRunner
 
 require("executorch", "executorch", "torch")
 import torch  # noqa: E402
@@ -129,7 +129,7 @@ class CoreMLDelegateReplay(ProgramReplay):
     runtime = "a replay of the Core ML packages in the saved program"
 
     def open_delegate(self, payload: bytes) -> Delegate:
-        from .coreml_replay import CoreMLReplay
+        from .coreml import CoreMLReplay
 
         # The payload is a folder: its files' bytes, then an index of them in JSON, written backwards.
         index = json.JSONDecoder().raw_decode(payload[::-1].decode("latin-1"))[0]["nodes"]

@@ -12,8 +12,8 @@ import numpy as np
 
 from burstport.errors import BurstportError
 
-from . import Emulation
-from .coreml import ct
+from .. import Emulation
+from ..coreml import ct
 from .coreml_kernels import KERNELS
 
 mil = ct.converters.mil.mil

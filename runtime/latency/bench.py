@@ -10,13 +10,13 @@ from burstport.bundle import Bundle, Entry
 from burstport.description import Description
 from burstport.errors import BurstportError
 
-from .cases import find_cases
-from .devices import Artifact, Device, Host, Outcome, Plan, run_artifact
-from .devices.sensors import was_throttled
-from .parity import GATES
-from .results import Benchmark, CaptureTime, Latency, identify, save_result
-from .tiling import plan_tiles
-from .verify import judge
+from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
+from ..devices.sensors import was_throttled
+from ..parity.cases import find_cases
+from ..parity.gates import GATES
+from ..parity.verify import judge
+from ..results import Benchmark, CaptureTime, Latency, identify, save_result
+from ..tiling import plan_tiles
 
 CAPTURE_HEIGHT, CAPTURE_WIDTH = 3000, 4000
 NOISY_SPREAD, NOTABLE_SLOWDOWN, TIMELINE_PARTS = 0.10, 0.10, 10

@@ -7,7 +7,7 @@ INTEGER = ("int8", "int8-weights")
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class QuantCapabilities:
     activations: Literal["int8", "uint8", "symmetric"] = "int8"  # only "symmetric" has no zero point
     largest_weight: int = 127  # in a layer that computes in int8
     between_layers: bool = True  # int8 results flow on through ReLU, add and cat; otherwise layers give floats

@@ -9,9 +9,9 @@ import numpy as np
 from burstport.bundle import Bundle, Case
 from burstport.errors import BurstportError
 
-from .engine import Method
-from .host_steps import record_inputs
-from .loader import conform
+from ..engine import Method
+from ..host_steps import record_inputs
+from ..loader import conform
 from .reference import load_reference
 
 TILES_PER_CAPTURE = 4

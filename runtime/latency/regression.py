@@ -9,7 +9,7 @@ import numpy as np
 
 from burstport.errors import BurstportError
 
-from .results import Benchmark, read_result
+from ..results import Benchmark, read_result
 
 TOLERANCE, STANDARD_ERRORS = 0.05, 3
 BLOCKS = 5

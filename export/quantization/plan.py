@@ -11,17 +11,17 @@ from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
 from ..graph import calls, module_name
-from .arithmetic import INTEGER, Arithmetic
-from .balance import balance_inputs
 from .budget import ASSUMED_PSNR, DropMeter, search
 from .calibration import Sample
+from .capabilities import INTEGER, QuantCapabilities
 from .choice import choose_int8
-from .exact import find_last_layers, find_unsafe_in_fp16, tag_exact
+from .equalization import balance_inputs
 from .half import find_too_large, write_fp16
+from .keep_fp32 import find_last_layers, find_unsafe_in_fp16, tag_exact
 from .layers import learned_layers, precision_of, size, tag, weight_of, why_exact
+from .observers import copy_of
 from .ranges import Histograms
 from .region import find_region
-from .watching import copy_of
 
 # With no budget given, a network that int8 harms this much still has its worst layers kept in float.
 SAFETY_DROP = 1.0
@@ -35,14 +35,14 @@ class BudgetError(BurstportError):
         self.measured = measured
 
 
-class Decision:
+class PrecisionPlan:
     """Tags `program`. `samples` calibrate int8, and are searched for values that would overflow fp16."""
 
     def __init__(
         self,
         program: GraphModule,
         precision: str,
-        arithmetic: Arithmetic,
+        arithmetic: QuantCapabilities,
         samples: Sequence[Sample],
         kinds: Sequence[OutputKind],
         max_drop: float | None = None,
@@ -80,7 +80,7 @@ class Decision:
     def _simulate(self) -> GraphModule:
         return self._write(copy_of(self._program), replace(self._arithmetic, casts=True, rounds_weights=True))
 
-    def _write(self, program: GraphModule, arithmetic: Arithmetic) -> GraphModule:
+    def _write(self, program: GraphModule, arithmetic: QuantCapabilities) -> GraphModule:
         if self.precision not in INTEGER:
             return write_fp16(program, arithmetic) if arithmetic.casts else program
         from .quantizer import write_int8  # torchao takes seconds to import

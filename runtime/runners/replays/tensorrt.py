@@ -1,7 +1,7 @@
 """A TensorRT bundle's ONNX file in ONNX Runtime, where there is no GPU."""
 
-from . import Emulation
-from .onnx import OnnxRunner
+from .. import Emulation
+from ..onnx import OnnxRunner
 
 
 class TensorRTReplay(Emulation, OnnxRunner):

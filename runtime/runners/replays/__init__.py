@@ -1,0 +1,1 @@
+"""Our own interpreters of saved artifacts, for runtimes that this computer lacks."""
