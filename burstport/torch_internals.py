@@ -1,0 +1,79 @@
+"""Every use of PyTorch's private API, so that an upgrade has one file to mend.
+
+Each function imports what it needs when it is called: importing this module does not import PyTorch. Operators such as
+`aten._softmax` are not private, despite their names. They belong to the Core ATen operator set.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.fx import GraphModule
+
+PYTREE_LOGGER = "torch.utils._pytree"
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    """The leaves of nested tuples, lists, dicts and registered classes, in the order that `torch.export` uses."""
+    from torch.utils._pytree import tree_leaves
+
+    return tree_leaves(tree)
+
+
+def map_tensors(function: Callable[["Tensor"], Any], tree: Any) -> Any:
+    """A copy of the nested containers `tree`, with `function` applied to each tensor."""
+    from torch import Tensor
+    from torch.utils._pytree import tree_map_only
+
+    return tree_map_only(Tensor, function, tree)
+
+
+def is_operator(target: Any) -> bool:
+    """Whether `target` is one overload of an operator, such as `aten.add.Tensor`."""
+    from torch._ops import OpOverload
+
+    return isinstance(target, OpOverload)
+
+
+def is_control_flow(target: Any) -> bool:
+    """Whether `target` is a higher-order operator, such as `cond` or `while_loop`."""
+    from torch._ops import HigherOrderOperator
+
+    return isinstance(target, HigherOrderOperator)
+
+
+def operator_schema(operator: Any) -> Any:
+    """The `torch.FunctionSchema` of an operator overload, which lists its `arguments` and `returns`."""
+    return operator._schema
+
+
+def fake_tensor_mode() -> AbstractContextManager[Any]:
+    """A context in which new tensors have a shape and a dtype, but no values."""
+    from torch._subclasses import FakeTensorMode
+
+    return FakeTensorMode()
+
+
+def trace_operators(
+    function: Callable[..., Any], inputs: Sequence["Tensor"], decompositions: Mapping[Any, Any]
+) -> "GraphModule":
+    """Record the ATen operators that `function` calls, without computing them. It may use tensors of its own."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+
+
+def quantized_operators() -> Any:
+    """Register the Q/DQ operators, and return their namespace, `torch.ops.quantized_decomposed`."""
+    import torch.ao.quantization.fx._decomposed
+
+    return torch.ops.quantized_decomposed
+
+
+def cpu_has_bf16() -> bool:
+    """Whether this processor has AVX-512's bfloat16 instructions."""
+    from torch.cpu import _is_avx512_bf16_supported
+
+    return _is_avx512_bf16_supported()

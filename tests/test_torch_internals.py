@@ -1,0 +1,64 @@
+"""One test for each private name of PyTorch that we use, so that an upgrade which moves one says which."""
+
+import logging
+import subprocess
+import sys
+
+import torch
+
+from burstport import torch_internals
+
+aten = torch.ops.aten
+
+
+def test_importing_it_does_not_import_pytorch():
+    code = "import sys, burstport.torch_internals; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_pytree_tree_leaves():
+    assert torch_internals.tree_leaves({"b": (1, [2]), "a": 3}) == [1, 2, 3]
+
+
+def test_pytree_tree_map_only():
+    assert torch_internals.map_tensors(torch.numel, {"a": (torch.ones(3), "text")}) == {"a": (3, "text")}
+
+
+def test_pytree_logger():
+    assert torch_internals.PYTREE_LOGGER in logging.root.manager.loggerDict
+
+
+def test_ops_op_overload():
+    assert torch_internals.is_operator(aten.add.Tensor)
+    assert not torch_internals.is_operator(aten.add)
+
+
+def test_ops_higher_order_operator():
+    assert torch_internals.is_control_flow(torch.ops.higher_order.cond)
+    assert not torch_internals.is_control_flow(aten.add.Tensor)
+
+
+def test_op_overload_schema():
+    arguments = torch_internals.operator_schema(aten.add.Tensor).arguments
+    assert [(part.name, part.default_value) for part in arguments] == [("self", None), ("other", None), ("alpha", 1)]
+
+
+def test_subclasses_fake_tensor_mode():
+    with torch_internals.fake_tensor_mode():
+        assert torch.empty(2**20, 2**20).sum(0).shape == (2**20,)  # 4 TB, if it were real
+
+
+def test_make_fx_allow_non_fake_inputs():
+    own = torch.ones(2)
+    traced = torch_internals.trace_operators(lambda x: x.neg() * own, [torch.empty(2)], {aten.neg.default: torch.abs})
+    called = [node.target for node in traced.graph.nodes if node.op == "call_function"]
+    assert called == [aten.abs.default, aten.mul.Tensor]
+
+
+def test_quantization_fx_decomposed():
+    quantize = torch_internals.quantized_operators().quantize_per_tensor.default
+    assert quantize(torch.tensor([1.0]), 0.5, 3, -128, 127, torch.int8).tolist() == [5]
+
+
+def test_cpu_is_avx512_bf16_supported():
+    assert torch_internals.cpu_has_bf16() == torch.cpu.get_capabilities().get("avx512_bf16", False)
