@@ -1,0 +1,59 @@
+"""Every private name of ExecuTorch that Burstport uses. After an upgrade, this is the one file to mend.
+
+Each name is imported on first use, so importing this module does not import ExecuTorch:
+
+    from burstport.executorch_internals import deserialize_pte_binary
+"""
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_BINDINGS = "executorch.extension.pybindings.portable_lib"
+_XNNPACK_PASSES = "executorch.backends.xnnpack._passes"
+_QNN_PASSES = "executorch.backends.qualcomm._passes"
+
+# Our name for each, and where ExecuTorch keeps it.
+LOCATIONS = {
+    "deserialize_pte_binary": "executorch.exir._serialize._program:deserialize_pte_binary",
+    "edge_ops": "executorch.exir.dialects._ops:ops.edge",
+    "get_operator_names": f"{_BINDINGS}:_get_operator_names",
+    "load_for_executorch": f"{_BINDINGS}:_load_for_executorch",
+    "load_program": f"{_BINDINGS}:_load_program",
+    "reset_threadpool": f"{_BINDINGS}:_unsafe_reset_threadpool",
+    "threadpool_thread_count": f"{_BINDINGS}:_threadpool_get_thread_count",
+    "XNNPACKPassManager": f"{_XNNPACK_PASSES}:XNNPACKPassManager",
+    "ChannelsLastPass": f"{_XNNPACK_PASSES}.channels_last_tagged_reshape_pass:ChannelsLastTaggedReshapePass",
+    "QnnLayoutTransform": f"{_QNN_PASSES}:LayoutTransform",
+    "get_qnn_pass_manager_cls": f"{_QNN_PASSES}.qnn_pass_manager:get_qnn_pass_manager_cls",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in LOCATIONS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        globals()[name] = pkgutil.resolve_name(LOCATIONS[name])
+    except (ImportError, AttributeError) as error:
+        raise ImportError(f"Cannot import ExecuTorch's {LOCATIONS[name]}: {error}") from error
+    return globals()[name]
+
+
+def unchecked_edge_config(preserve_ops: Sequence[Any] = ()) -> Any:
+    """An `EdgeCompileConfig` that accepts operators outside core ATen, and does not decompose `preserve_ops`."""
+    from executorch.exir import EdgeCompileConfig
+
+    return EdgeCompileConfig(_check_ir_validity=False, preserve_ops=list(preserve_ops))
+
+
+@contextmanager
+def xnnpack_pass_manager(replacement: type) -> Iterator[None]:
+    """Make the XNNPACK converter use `replacement` as its pass manager. It has no option for choosing passes."""
+    from executorch.backends.xnnpack import xnnpack_preprocess
+
+    stock, xnnpack_preprocess.XNNPACKPassManager = xnnpack_preprocess.XNNPACKPassManager, replacement
+    try:
+        yield
+    finally:
+        xnnpack_preprocess.XNNPACKPassManager = stock

@@ -1,0 +1,44 @@
+"""An upgrade of ExecuTorch that moves a private name fails here, under that name."""
+
+import subprocess
+import sys
+
+import pytest
+
+from burstport import executorch_internals as internals
+from burstport.runtime.runners import qualcomm
+
+pytest.importorskip("executorch")
+
+
+@pytest.mark.parametrize("name", internals.LOCATIONS)
+def test_the_private_name_is_still_there(name):
+    if "qualcomm" in internals.LOCATIONS[name]:
+        pytest.importorskip("onnxruntime_qnn")
+        qualcomm.load_libraries()  # or ExecuTorch would download an SDK
+    assert getattr(internals, name) is not None
+
+
+def test_the_edge_config_still_takes_check_ir_validity():
+    assert internals.unchecked_edge_config(["kept"]).preserve_ops == ["kept"]
+
+
+def test_the_xnnpack_converter_still_looks_up_its_pass_manager_by_name():
+    from executorch.backends.xnnpack import xnnpack_preprocess
+
+    assert "XNNPACKPassManager" in xnnpack_preprocess.XnnpackBackend.preprocess.__code__.co_names
+    with pytest.raises(ZeroDivisionError), internals.xnnpack_pass_manager(int):
+        assert xnnpack_preprocess.XNNPACKPassManager is int
+        raise ZeroDivisionError
+    assert xnnpack_preprocess.XNNPACKPassManager is internals.XNNPACKPassManager
+
+
+def test_a_name_that_has_moved_is_named(monkeypatch):
+    monkeypatch.setitem(internals.LOCATIONS, "gone", "executorch:_gone")
+    with pytest.raises(ImportError, match="executorch:_gone"):
+        _ = internals.gone
+
+
+def test_importing_the_module_imports_no_library():
+    script = "import sys, burstport.executorch_internals; print(*{'executorch', 'torch'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
