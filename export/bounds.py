@@ -57,7 +57,7 @@ def _set_reach(node: Node, low: Tensor, high: Tensor, slack: float) -> None:
 
 
 def _interval(root: Node, known: dict[Node, Any]) -> Interval:
-    """Elementwise bounds. The walk stops at any operator that says nothing of its range, such as a convolution."""
+    """Lower and upper bounds on each element of `root`. Other operators than those listed count as unbounded."""
     pending, needed = [root], set()
     while pending:
         node = pending.pop()
@@ -89,5 +89,5 @@ def _bound(node: Node, known: dict[Node, Any]) -> Any:
 
 
 def _widened(low: Tensor, high: Tensor) -> Interval:
-    """0·∞ and ∞ − ∞ bound nothing."""
+    """Replace a NaN bound, from 0·∞ or ∞ − ∞, by an infinite one."""
     return low.nan_to_num(-math.inf, math.inf, -math.inf), high.nan_to_num(math.inf, math.inf, -math.inf)

@@ -14,6 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
 from burstport.errors import BurstportError
+from burstport.torch_internals import is_control_flow
 
 from .graph import add_constant, aten, copy_calls, describe_origin, tidy
 
@@ -116,8 +117,8 @@ def _origin(node: Node) -> dict[str, str]:
 
 def _refuse_unless_static(node: Node) -> None:
     result = node.meta.get("val")
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
-        problem = f"branches or loops on its data ({node.target.name()}). Compute both sides and blend them"
+    if is_control_flow(node.target):
+        problem = f"branches or loops on its data ({node.target}). Compute both sides and blend them"
     elif isinstance(result, torch.SymInt | torch.SymFloat | torch.SymBool) or (
         isinstance(result, Tensor) and not all(isinstance(size, int) for size in result.shape)
     ):

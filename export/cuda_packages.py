@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor, nn
-from torch.nn.modules.utils import _pair
 
 from burstport.ops import selective_scan
 
@@ -31,9 +30,7 @@ def modulated_deform_conv2d(
     deform_groups: int = 1,
 ) -> Tensor:
     """mmcv's argument order. Both group counts follow from the shapes."""
-    return torchvision.ops.deform_conv2d(
-        input, offset, weight, bias, _pair(stride), _pair(padding), _pair(dilation), mask
-    )
+    return torchvision.ops.deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
 
 
 class ModulatedDeformConv2d(torchvision.ops.DeformConv2d):

@@ -17,6 +17,7 @@ from torch.fx.node import map_arg
 
 import burstport.ops  # noqa: F401 - registers the two operators below
 from burstport.errors import BurstportError
+from burstport.torch_internals import operator_schema
 
 aten = torch.ops.aten
 DEFORM_CONV = torch.ops.torchvision.deform_conv2d.default
@@ -69,10 +70,9 @@ def operator_name(node: Node) -> str:
 
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of an operator by name, in its schema's order, with defaults filled in."""
-    assert isinstance(node.target, torch._ops.OpOverload)
     return {
         argument.name: node.args[at] if at < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
-        for at, argument in enumerate(node.target._schema.arguments)
+        for at, argument in enumerate(operator_schema(node.target).arguments)
     }
 
 
@@ -86,7 +86,7 @@ def outputs(program: GraphModule) -> list[Node]:
 
 
 def add_constant(graph: Graph, tensor: Tensor, *, learned: bool = False) -> Node:
-    """`learned` tells trained weights from fixed filters and tables."""
+    """Insert a constant. `learned` marks trained weights, as opposed to fixed filters and tables."""
     name = f"constant_{next(_constant_numbers)}"
     assert graph.owning_module is not None
     graph.owning_module.register_buffer(name, tensor.detach().contiguous())
@@ -96,7 +96,7 @@ def add_constant(graph: Graph, tensor: Tensor, *, learned: bool = False) -> Node
 
 
 def add_call(graph: Graph, target: Callable[..., Any], args: Sequence[Any], like: Node) -> Node:
-    """A call that came from the same module as `like`."""
+    """Insert a call to `target`, which takes its module and source line from `like`."""
     node = graph.call_function(target, tuple(args))
     node.meta["val"] = target(*map_arg(tuple(args), blank))
     node.meta["custom"] = dict(like.meta.get("custom", {}))
@@ -109,7 +109,7 @@ def blank(node: Node, device: str = "meta") -> Tensor:
 
 
 def copy_calls(source: Graph, graph: Graph, known: dict[Node, Any], origin: Callable[[Node], dict]) -> Any:
-    """Copy an ATen graph in at the insertion point, in this module's form, and return what it outputs.
+    """Copy the ATen graph `source` into `graph`, dropping strides and folding constants. Returns its output nodes.
 
     `known` maps the placeholders of `source` to nodes of `graph`; `origin` gives each new node's `custom`.
     """
@@ -149,7 +149,7 @@ def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -
 
 
 def _without_strides(graph: Graph, node: Node, source: Node, custom: dict) -> Node:
-    """`as_strided` reads memory, whose order this graph does not keep. Look the same elements up by number."""
+    """Replace `as_strided` by a lookup of the same elements, since this graph does not keep the order of memory."""
     before, after = node.all_input_nodes[0].meta["val"], node.meta["val"]
     places = torch.arange(before.untyped_storage().nbytes() // before.element_size())
     held, wanted = (places.as_strided(x.shape, x.stride(), x.storage_offset()).flatten() for x in (before, after))
@@ -177,6 +177,7 @@ def _changes_nothing(target: Any, args: Any, node: Node) -> bool:
 
 
 def fold(graph: Graph, target: Any, args: Any, kwargs: Any, inputs: Iterable[Node]) -> Any:
+    """Compute a call whose `inputs` are all constants, and insert its result as a constant."""
     learned = any(node.meta["learned"] for node in inputs)
     result = target(*map_arg(args, value), **map_arg(kwargs, value))
     if isinstance(result, Tensor):
@@ -192,13 +193,13 @@ def tidy(program: GraphModule) -> None:
         if not node.users and node.op in ("call_function", "get_attr"):
             program.graph.erase_node(node)
     used = {node.target for node in program.graph.nodes if is_constant(node)}
-    for name in set(program._buffers) - used:
+    for name in {name for name, _ in program.named_buffers(remove_duplicate=False)} - used:
         delattr(program, name)
     program.recompile()
 
 
 def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
-    """The form that converters take. Outputs are contiguous, since a device runner reads their raw bytes."""
+    """Make the `ExportedProgram` that converters take. Its outputs are contiguous, as runners read their bytes."""
     graph = Graph()
     results = graph.graph_copy(program.graph, {})
     # A converter's own decomposition of attention has other strides, which a view after it would not survive.

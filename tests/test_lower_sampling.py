@@ -74,7 +74,7 @@ def test_offsets_far_outside_and_exactly_on_the_border():
 @pytest.mark.parametrize("channels", [4, 32])
 def test_many_strips_and_integer_indices_give_the_same(monkeypatch, channels):
     monkeypatch.setattr(sampling, "STRIP_VALUES", 1200 * channels)
-    monkeypatch.setattr(sampling, "EXACT_FLOATS", 10)
+    monkeypatch.setattr(sampling, "MAX_EXACT_INTEGER", 10)
     layer, x, offset = small_case(channels)
     program = assert_exact(layer, (x, offset), "deform-conv-rows")
     assert len(calls(program, torch.ops.aten.embedding.default)) in (4, 16)

@@ -4,6 +4,7 @@ import torch
 import torchvision
 from torch import Tensor
 from torch.nn import functional as F
+from torch.profiler import record_function
 
 
 def deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
@@ -11,13 +12,21 @@ def deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None
 
     torchvision's CPU backward pass is scalar code, so training on a CPU samples with `grid_sample` instead.
     """
-    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
-    if torch.compiler.is_exporting() or x.device.type != "cpu" or not torch.is_grad_enabled():
-        exact = weight.dtype
-        return torchvision.ops.deform_conv2d(
-            x.to(exact), offset.to(exact), weight, bias, padding=padding, mask=mask.to(exact)
-        )
+    if torch.compiler.is_exporting():
+        return _by_torchvision(x, offset, weight, bias, mask)
+    trains_on_cpu = x.device.type == "cpu" and torch.is_grad_enabled()
+    with record_function("burstport::deform"):
+        return (_by_grid_sample if trains_on_cpu else _by_torchvision)(x, offset, weight, bias, mask)
 
+
+def _by_torchvision(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
+    x, offset, mask = (part.to(weight.dtype) for part in (x, offset, mask))
+    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
+    return torchvision.ops.deform_conv2d(x, offset, weight, bias, padding=padding, mask=mask)
+
+
+def _by_grid_sample(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
+    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
     batch, channels, height, width = x.shape
     taps = weight.shape[2] * weight.shape[3]
     offset = offset.to(weight.dtype).reshape(-1, *weight.shape[2:], 2, height, width)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.profiler import record_function
 from torch.utils.checkpoint import checkpoint
 
 from burstport.ops.recurrence import recurrence
@@ -44,8 +45,11 @@ def selective_scan(
     state_type = torch.promote_types(A.dtype, exact)
     A, B, C = (m.to(state_type) for m in (A, B, C))
     B, C = (m[:, None] if m.dim() == 3 else m for m in (B, C))
-    with torch.autocast(u.device.type, enabled=False):
-        y, last = (torch.ops.burstport.scan if torch.compiler.is_exporting() else _within_memory)(u, delta, A, B, C)
+    if torch.compiler.is_exporting():
+        y, last = torch.ops.burstport.scan(u, delta, A, B, C)
+    else:
+        with torch.autocast(u.device.type, enabled=False), record_function("burstport::scan"):
+            y, last = _within_memory(u, delta, A, B, C)
     if A.is_complex():
         y = 2 * y.real
 
@@ -57,7 +61,7 @@ def selective_scan(
 
 
 def _within_memory(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
-    """A large scan keeps only its inputs for the backward pass, which computes it again, a few sequences at a time."""
+    """Run the recurrence. A large one uses gradient checkpointing, a few sequences at a time, to bound its memory."""
     if not torch.is_grad_enabled() or u.numel() * A.shape[1] <= MAX_KEPT_STATES:
         return recurrence(u, delta, A, B, C)
     count = max(1, MAX_KEPT_STATES // (u[0].numel() * A.shape[1]))

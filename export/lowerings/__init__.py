@@ -1,5 +1,5 @@
 """Small, named, exact rewrites of the graph. Each target lists the ones that it wants."""
 
-from .rewriting import Lowering, lower, only
+from .rewriting import Lowering, lower, made_by, only
 
-__all__ = ["Lowering", "lower", "only"]
+__all__ = ["Lowering", "lower", "made_by", "only"]

@@ -1,4 +1,4 @@
-"""What assigning into a tensor leaves in a graph, as concatenations and products."""
+"""Assignment into a tensor, as concatenations and elementwise operators."""
 
 import torch
 from torch import Tensor

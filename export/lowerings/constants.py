@@ -12,7 +12,7 @@ WORTH_SHRINKING = 4096  # values
 
 
 def _repeat_when_run(node: Node) -> None:
-    """A weight that is broadcast over a batch is stored once, and repeated by a product with ones."""
+    """Store a weight that was broadcast over a batch only once, and repeat it at run time by multiplying with ones."""
     for constant in node.all_input_nodes:
         if not (is_constant(constant) and is_float(constant) and math.prod(shape(constant)) > WORTH_SHRINKING):
             continue

@@ -14,7 +14,7 @@ from .sampling import sample_rows, sample_shifted
 
 
 def tap_positions(weight: Tensor, offset: Tensor, *geometry: int) -> tuple[Tensor, Tensor]:
-    """Where a plain convolution would read: rows (taps, h, 1) and columns (taps, 1, w)."""
+    """The positions that a plain convolution would read: rows (taps, h, 1) and columns (taps, 1, w)."""
     stride_y, stride_x, pad_y, pad_x, dilation_y, dilation_x = geometry
     kernel_y, kernel_x = weight.shape[2:]
     taps = torch.arange(kernel_y * kernel_x).view(-1, 1, 1)
@@ -40,15 +40,15 @@ def deform_conv_rows(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bi
     return F.conv2d(samples, weight.flatten(1)[..., None, None], bias, groups=groups)
 
 
-def deform_conv_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:
-    """For offsets with a proven bound, where at most `most_copies` shifted copies of the input are needed.
+def deform_conv_shifts(max_copies: int, *, force_planar: bool = False) -> Lowering:
+    """Sample by summing shifted copies of the input, where the offsets' proven bound needs at most `max_copies`.
 
     `force_planar` adds a fifth axis, which keeps XNNPACK from broadcasting along a short channels-last axis.
     """
 
     def when(node: Node) -> dict[str, int] | None:
         reach, (kernel_y, kernel_x) = node.meta.get("reach"), shape(node.args[1])[2:]
-        return {"reach": reach} if reach and kernel_y * kernel_x * (2 * reach + 1) ** 2 <= most_copies else None
+        return {"reach": reach} if reach and kernel_y * kernel_x * (2 * reach + 1) ** 2 <= max_copies else None
 
     @lowering("deform-conv-shifts", DEFORM_CONV, when=when)
     def shifts(

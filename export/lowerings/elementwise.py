@@ -11,7 +11,7 @@ from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant,
 from .indexing import BROADCASTING
 from .rewriting import Lowering, lowering, trace_in
 
-FEW_CHANNELS = 8
+MAX_PLANAR_CHANNELS = 8
 _ARITHMETIC: dict[Any, Any] = {
     overload: packet.Tensor
     for packet in (aten.add, aten.sub, aten.mul, aten.div)
@@ -48,11 +48,11 @@ def reciprocal(x: Tensor) -> Tensor:
 
 
 def _planar_broadcast(node: Node) -> Any:
-    """One plane against a few. Kept channels-last, that loops over each pixel's channels; rank 3 never is."""
+    """Broadcast one channel against a few at rank 3. At rank 4, XNNPACK would use NHWC and a very short inner loop."""
     shapes = [shape(x) for x in node.all_input_nodes]
     if len(shapes) != 2 or node.kwargs or any(len(s) != 4 or s[2:] != shape(node)[2:] for s in shapes):
         return None
-    if not min(s[1] for s in shapes) == 1 < shape(node)[1] <= FEW_CHANNELS:
+    if not min(s[1] for s in shapes) == 1 < shape(node)[1] <= MAX_PLANAR_CHANNELS:
         return None
     operator: Any = node.target
     return trace_in(node, lambda a, b: operator(a.flatten(2), b.flatten(2)).reshape(shape(node)), node.args)
@@ -62,7 +62,7 @@ planar_broadcast = Lowering("planar-broadcast", BROADCASTING, _planar_broadcast)
 
 
 def _operands(node: Node) -> Node | None:
-    """Both operands as tensors of the result's rank and dtype, each constant a copy of its own.
+    """Turn both operands into tensors of the result's rank and dtype, and give the node its own copy of a constant.
 
     A Python number leaves a cast outside the delegate. XNNPACK keeps a tensor channels-last only beside operands
     of rank 4, and stores each constant in one layout.

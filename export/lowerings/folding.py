@@ -45,7 +45,7 @@ def fits(sizes: Sequence[int]) -> bool:
 
 
 def sides(length: int) -> tuple[int, int]:
-    """The squarest height and width that hold exactly `length` elements."""
+    """Factor `length` into a height and a width that are as near to each other as possible."""
     height = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     return height, length // height
 
@@ -78,7 +78,7 @@ class _Fold:
 
 
 def _plan(shapes: list[tuple[int, ...]], worked: list[int]) -> _Fold:
-    """`worked` are the axes that the operator works along. Others merge where all operands broadcast alike."""
+    """Choose how to refold the operands. `worked` axes stay apart; others merge where all operands broadcast alike."""
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(sizes)) + sizes for sizes in shapes), strict=True))
     long = [axis for axis in range(rank) if axis not in worked and max(columns[axis]) > MAX_AXIS]
@@ -124,7 +124,7 @@ refold = Lowering("refold", (*_POINTWISE, *_AXIS_ARGUMENT), _refold)
 
 
 def _separate_moves(node: Node) -> Node | None:
-    """Give this move its own copy of the oversized moves before it, so that they fuse whoever else uses them."""
+    """Duplicate the oversized reshapes and permutes before `node`, so that their other users cannot stop a fusion."""
     chain = [node]
     while chain[0].all_input_nodes[0].target in MOVES:
         chain.insert(0, chain[0].all_input_nodes[0])

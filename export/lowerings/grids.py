@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from ..graph import DEFORM_CONV, arguments, aten
 from .deform import tap_positions
-from .rewriting import lowering
-from .warp import BILINEAR, ZEROS, pixel_positions
+from .positions import BILINEAR, ZEROS, pixel_positions
+from .rewriting import lowering, made_by
 
 
 def _sample_inside(x: Tensor, columns: Tensor, rows: Tensor, border: int) -> Tensor:
@@ -27,8 +27,7 @@ def _sample_inside(x: Tensor, columns: Tensor, rows: Tensor, border: int) -> Ten
 
 
 def _is_users_own(node: Node) -> bool:
-    made_here = "deform-conv-grid" in node.meta.get("lowered_by", ())
-    return arguments(node)["interpolation_mode"] == BILINEAR and not made_here
+    return arguments(node)["interpolation_mode"] == BILINEAR and not made_by(node, deform_conv_grid)
 
 
 @lowering("warp-inside", aten.grid_sampler_2d.default, when=_is_users_own)

@@ -30,7 +30,7 @@ def split(x: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
 
 
 def _plain_slice(node: Node) -> Any:
-    """Delegates get the bounds as they will be applied: not negative, not open and not past the end."""
+    """Normalize a slice's bounds, which delegates take literally, and replace a step by a reshape and a plain slice."""
     x, axis, start, end, step = arguments(node).values()
     axis %= len(shape(x))
     start, end, _ = slice(start, end).indices(shape(x)[axis])

@@ -15,18 +15,18 @@ Factor = tuple[int, int]  # a part of an axis: its stride in the source, and its
 _MOVES = (aten.reshape.default, aten.permute.default)
 
 
-def fuse_layouts(largest_rank: int) -> Lowering:
-    """`largest_rank` is at least 4, which is enough to move any block of axes past another."""
+def fuse_layouts(max_rank: int) -> Lowering:
+    """Fuse each chain of reshapes and permutes, using permutes of at most `max_rank` axes. Any order needs only 4."""
 
     def rewrite(node: Node) -> Node | None:
         if len(node.users) == 1 and next(iter(node.users)).target in _MOVES:
             return None
         chain = chain_ending_at(node, _MOVES)
-        if not math.prod(shape(node)) or (len(chain) == 1 and len(shape(node)) <= largest_rank):
+        if not math.prod(shape(node)) or (len(chain) == 1 and len(shape(node)) <= max_rank):
             return None
         result = chain[0].all_input_nodes[0]
         permutes: list[Any] = [(shape(n.args[0]), n.args[1]) for n in chain if n.target is aten.permute.default]
-        for sizes, order in fuse_permutes(permutes, largest_rank):
+        for sizes, order in fuse_permutes(permutes, max_rank):
             result = add_call(node.graph, aten.permute.default, (_shaped(result, sizes, node), order), node)
         return _shaped(result, list(shape(node)), node)
 
@@ -34,7 +34,7 @@ def fuse_layouts(largest_rank: int) -> Lowering:
 
 
 def chain_ending_at(node: Node, targets: Collection[Any]) -> list[Node]:
-    """The calls of `targets` that lead up to `node`, and that nothing else uses."""
+    """The unbroken chain of calls to `targets` that ends at `node`. It starts after any result with two users."""
     chain = [node]
     while (source := chain[0].all_input_nodes[0]).target in targets:
         if sum(bool(user.users) or user.op == "output" for user in source.users) > 1:
@@ -43,12 +43,12 @@ def chain_ending_at(node: Node, targets: Collection[Any]) -> list[Node]:
     return chain
 
 
-def fuse_permutes(permutes: list[Permute], largest_rank: int) -> list[Permute]:
-    """The same movement of data, in as few permutes as possible. A reshape is implied before each."""
+def fuse_permutes(permutes: list[Permute], max_rank: int) -> list[Permute]:
+    """Express `permutes` in as few permutes as possible. Each one first reshapes its input to the shape it lists."""
     fused = []
     while permutes:
         count, net = next((n, net) for n in range(len(permutes), 0, -1) if (net := _net_permute(permutes[:n])))
-        fused += _steps(*net, largest_rank)
+        fused += _steps(*net, max_rank)
         permutes = permutes[count:]
     return fused
 
@@ -58,7 +58,7 @@ def _shaped(source: Node, sizes: list[int], like: Node) -> Node:
 
 
 def _net_permute(permutes: list[Permute]) -> Permute | None:
-    """One permute of the source's factors, or None if a reshape cuts across factors that were moved."""
+    """The single permute that equals all of `permutes`, or None if the reshapes between them allow none."""
     factors = [(1, math.prod(permutes[0][0]))]
     for sizes, order in permutes:
         if (axes := _group(factors, sizes)) is None:
@@ -73,7 +73,7 @@ def _as_permute(factors: list[Factor]) -> Permute:
 
 
 def _group(factors: list[Factor], sizes: list[int]) -> list[list[Factor]] | None:
-    """The factors of each axis, split where an axis ends inside one."""
+    """Assign `factors` to axes of the given sizes, splitting a factor where an axis ends. None if none fits."""
     remaining, axes = list(factors), []
     for needed in sizes:
         axis = []
@@ -100,11 +100,11 @@ def _merged(factors: list[Factor]) -> list[Factor]:
     return merged
 
 
-def _steps(sizes: list[int], order: list[int], largest_rank: int) -> list[Permute]:
-    """Permutes of at most `largest_rank` axes that together apply `order`."""
+def _steps(sizes: list[int], order: list[int], max_rank: int) -> list[Permute]:
+    """Permutes of at most `max_rank` axes that together apply `order`."""
     if len(order) <= 1:
         return []
-    if len(order) <= largest_rank:
+    if len(order) <= max_rank:
         return [(sizes, order)]
     # Bring together the first two axes that should be neighbours. That takes four blocks, and saves an axis.
     first, second = order[0], order[1]
@@ -116,4 +116,4 @@ def _steps(sizes: list[int], order: list[int], largest_rank: int) -> list[Permut
     step = [math.prod(sizes[axis] for axis in block) for block in blocks], [0, 2, 1, 3]
     moved = [axis for at in step[1] for axis in blocks[at]]
     strides = {axis: math.prod(sizes[later] for later in moved[at + 1 :]) for at, axis in enumerate(moved)}
-    return [step, *_steps(*_as_permute(_merged([(strides[axis], sizes[axis]) for axis in order])), largest_rank)]
+    return [step, *_steps(*_as_permute(_merged([(strides[axis], sizes[axis]) for axis in order])), max_rank)]

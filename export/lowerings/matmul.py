@@ -72,7 +72,7 @@ def _is_plain_3d(node: Node) -> bool:
 
 @lowering("conv3d", aten.convolution.default, when=_is_plain_3d)
 def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """One 2-D convolution over all time steps for each of the kernel's own."""
+    """Sum one 2-D convolution for each time step of the kernel, with the input's time steps as the batch."""
     stride, padding, dilation, _, _, groups = settings
     steps = F.pad(x.permute(2, 0, 1, 3, 4).flatten(2), (0, 0, 0, 0, padding[0], padding[0]))
     span = len(steps) - dilation[0] * (weight.shape[2] - 1)
@@ -98,7 +98,7 @@ def _has_computed_kernel(node: Node) -> bool:
 
 @lowering("correlation", aten.convolution.default, when=_has_computed_kernel)
 def correlation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """Patch matching convolves with computed kernels, which delegates refuse. It is a product of patches."""
+    """Convolve by `unfold` and a matrix product. Delegates refuse the computed kernels that patch matching uses."""
     stride, padding, dilation, _, _, groups = settings
     size = F.conv2d(x, weight, None, stride, padding, dilation, groups).shape
     patches = F.unfold(x, weight.shape[2:], dilation, padding, stride).unflatten(1, (groups, -1))

@@ -12,18 +12,18 @@ from torch.fx.node import map_arg
 from torch.nn import functional as F
 
 from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, shape, value
+from .positions import BILINEAR, REFLECTION, ZEROS
 from .rewriting import Lowering, trace_in
 from .sampling import sample_shifted
-from .warp import BILINEAR, REFLECTION, ZEROS
 
-# Linear in all of their tensors at once, and linear in the one that varies.
+# Sums and moves are linear in all of their operands. Scalings are linear in one, if the other is a constant.
 _SUMS = (aten.add.Tensor, aten.sub.Tensor)
 _MOVES = (aten.reshape.default, aten.permute.default, aten.cat.default, aten.slice.Tensor, aten.flip.default)
 _SCALINGS = (aten.mul.Tensor, aten.div.Tensor)
 
 
 def _split(node: Any, like: Node, known: dict[Node, Any]) -> tuple[Node | None, Tensor]:
-    """`node` as a sum of a new node, or None if nothing varies, and a constant."""
+    """Split `node` into a varying part (None if there is none) and a constant, which add up to it."""
     if not isinstance(node, Node) or is_constant(node):
         return None, torch.as_tensor(value(node) if isinstance(node, Node) else node, dtype=torch.float64)
     if node not in known:
@@ -51,11 +51,13 @@ def _split_call(node: Node, like: Node, known: dict[Node, Any]) -> tuple[Node, T
     return add_call(like.graph, target, args, like), constant
 
 
-def warp_offsets(most_copies: int) -> Lowering:
+def warp_offsets(max_copies: int) -> Lowering:
+    """Warp by summing at most `max_copies` shifted copies, weighted by the flow and never by absolute positions."""
+
     def rewrite(node: Node) -> Any:
         x, grid, mode, padding, align_corners = arguments(node).values()
         reach = node.meta.get("reach")
-        if not reach or mode != BILINEAR or padding == REFLECTION or (2 * reach + 1) ** 2 > most_copies:
+        if not reach or mode != BILINEAR or padding == REFLECTION or (2 * reach + 1) ** 2 > max_copies:
             return None
         varying, constant = _split(grid, node, {})
         height, width = shape(x)[2:]

@@ -12,12 +12,12 @@ from ..graph import add_call, arguments, aten, shape
 from .folding import MAX_AXIS, sides
 from .rewriting import Lowering, lowering, trace_in
 
-MANY = 64  # matrices for each element of a side. From there on, a matrix unit would be nearly empty
+MIN_BATCH_RATIO = 64  # of the batch to a matrix's longest side. Past it, a matrix unit would be nearly empty
 
 
 def _is_many_small(node: Node) -> bool:
     left, right = node.args
-    return shape(left)[0] >= MANY * max(*shape(left)[1:], shape(right)[2])
+    return shape(left)[0] >= MIN_BATCH_RATIO * max(*shape(left)[1:], shape(right)[2])
 
 
 @lowering("planar-product", aten.bmm.default, when=_is_many_small)

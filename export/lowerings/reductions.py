@@ -10,7 +10,7 @@ from torch.fx import Node
 from ..graph import arguments, aten, is_float, shape
 from .indexing import MAX_SLICES
 from .rewriting import lowering
-from .sampling import VECTOR
+from .sampling import SIMD_WIDTH
 
 MAX_SUM = 1024  # longer ones are summed in stages, which keeps their rounding error small
 
@@ -62,10 +62,9 @@ def layer_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor 
     rows = x.reshape(-1, width)
 
     def mean(rows: Tensor) -> Tensor:
-        # For short rows the product also repeats the mean, since broadcasting along them is slow.
-        return (
-            rows @ rows.new_full((width, width), 1 / width) if width <= VECTOR else weighted_sum(rows, [1], 1 / width)
-        )
+        if width > SIMD_WIDTH:
+            return weighted_sum(rows, [1], 1 / width)
+        return rows @ rows.new_full((width, width), 1 / width)  # repeated, since broadcasting along short rows is slow
 
     centre = mean(rows)
     centred = rows - centre
@@ -105,8 +104,8 @@ def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tenso
 def variance(x: Tensor, axes: list[int] | None, correction: float | None, keep: bool) -> Tensor:
     axes = axes or list(range(x.dim()))
     centred = x - x.mean(axes, keepdim=True)
-    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    total = weighted_sum(centred * centred, axes, 1 / freedom)
+    degrees_of_freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    total = weighted_sum(centred * centred, axes, 1 / degrees_of_freedom)
     return total if keep else total.squeeze(axes)
 
 
@@ -120,7 +119,7 @@ def _extreme(node: Node) -> dict[str, Any] | None:
 
 @lowering("extreme", aten.amax.default, aten.amin.default, aten.max.dim, aten.min.dim, when=_extreme)
 def extreme(x: Tensor, axes: int | list[int], keep: bool, *, pick: Any, with_indices: bool) -> Any:
-    """Halves against each other, until one is left. The halves of an odd length overlap, which does no harm."""
+    """Reduce an axis by comparing its halves, again and again. The halves of an odd length overlap by one element."""
     axes = [axes] if isinstance(axes, int) else axes or list(range(x.dim()))
     for axis in axes:
         while (size := x.shape[axis]) > 1:
@@ -131,6 +130,6 @@ def extreme(x: Tensor, axes: int | list[int], keep: bool, *, pick: Any, with_ind
 
 @lowering("softmax", aten._softmax.default, when=lambda node: len(shape(node)) > 0)
 def softmax(x: Tensor, axis: int, _: bool) -> Tensor:
-    """Along the rows of a matrix. XNNPACK would take a channels-last tensor's channels for its last axis."""
+    """Apply softmax to the rows of a matrix. XNNPACK would mistake an NHWC tensor's channels for its last axis."""
     moved = x.movedim(axis, -1)
     return moved.reshape(-1, x.shape[axis]).softmax(1).reshape(moved.shape).movedim(-1, axis)

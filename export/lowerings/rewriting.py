@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
+
+from burstport.torch_internals import trace_operators
 
 from ..capture import decompositions
 from ..graph import arguments, blank, copy_calls, tidy
@@ -17,7 +18,11 @@ from ..graph import arguments, blank, copy_calls, tidy
 
 @dataclass(frozen=True)
 class Lowering:
-    """`rewrite` inserts a replacement for a node and returns it (a list, for several results), or returns None."""
+    """A rewrite of the operators in `ops`.
+
+    `rewrite` inserts a replacement for a node and returns it, as a list if the operator has several results. It
+    returns None to leave the node in the graph.
+    """
 
     name: str
     ops: tuple[Any, ...]
@@ -45,11 +50,20 @@ def lowering(
 
 
 def only(rule: Lowering, when: Callable[[Node], Any]) -> Lowering:
+    """The same lowering, restricted to the nodes for which `when` is true."""
     return replace(rule, rewrite=lambda node: rule.rewrite(node) if when(node) else None)
 
 
+def made_by(node: Node, *lowerings: Lowering) -> bool:
+    """Whether one of `lowerings` inserted this node, or a node that this one replaced."""
+    return any(rule.name in node.meta.get("lowered_by", ()) for rule in lowerings)
+
+
 def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Insert the operators of `function(*args)`, where `args` holds nodes, as coming from `node`'s module."""
+    """Trace `function(*args)` into the graph, and return its result's node. Nodes in `args` stand for their tensors.
+
+    The new nodes take their module and source line from `node`.
+    """
     inputs: list[Node] = []
     map_arg(args, inputs.append)
 
@@ -57,8 +71,7 @@ def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) ->
         supply = iter(tensors)
         return function(*map_arg(args, lambda _: next(supply)))
 
-    trace = make_fx(on_tensors, decompositions(), tracing_mode="fake", _allow_non_fake_inputs=True)
-    traced = trace(*(blank(source, "cpu") for source in inputs)).graph
+    traced = trace_operators(on_tensors, [blank(source, "cpu") for source in inputs], decompositions()).graph
     known = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
     return copy_calls(traced, node.graph, known, lambda _: node.meta.get("custom", {}))
 
@@ -73,7 +86,7 @@ def lower(program: GraphModule, lowerings: Sequence[Lowering]) -> Counter[str]:
     while node.op != "output":
         before, history = node.prev, node.meta.get("lowered_by", frozenset())
         for rule in lowerings:
-            if node.target not in rule.ops or rule.name in history or not node.users:
+            if node.target not in rule.ops or made_by(node, rule) or not node.users:
                 continue
             with program.graph.inserting_before(node):
                 replacement = rule.rewrite(node)

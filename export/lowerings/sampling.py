@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 BORDER = 2  # both corners of a sample that is clamped this far out read zeros
-EXACT_FLOATS = 2**24
+MAX_EXACT_INTEGER = 2**24  # in fp32
 STRIP_VALUES = 2**20  # gathered at a time, so that they are still in cache when they are used
 MAX_LOOKUPS = 64  # each one costs export time
-VECTOR = 32  # rows shorter than this waste most of a SIMD loop
+SIMD_WIDTH = 32  # rows shorter than this waste most of a SIMD loop
 
 
 def sample_rows(
@@ -33,7 +33,7 @@ def sample_rows(
 
     (top, down), (left, right) = _locate(*rows, height), _locate(*columns, width)
     first = torch.arange(batch).view(-1, 1, 1, 1, 1) * (len(table) // batch) + torch.arange(groups).view(-1, 1, 1, 1)
-    if len(table) > EXACT_FLOATS:
+    if len(table) > MAX_EXACT_INTEGER:
         top, left = top.long(), left.long()
     index = (top * (pitch * groups) + (left * groups + first.to(left.dtype))).permute(0, 3, 4, 1, 2).flatten()
     lower = down if weight is None else down * weight
@@ -41,26 +41,26 @@ def sample_rows(
     upper_right, lower_right = upper * right, lower * right
     shares = [upper - upper_right, upper_right, lower - lower_right, lower_right]
 
-    if group_width < VECTOR:
-        sample, most_strips = _narrow_sampler(table, index, shares), MAX_LOOKUPS
+    if group_width < SIMD_WIDTH:
+        sample, max_strips = _narrow_sampler(table, index, shares), MAX_LOOKUPS
     else:
         places = [index + corner * groups for corner in corners]
-        sample, most_strips = _wide_sampler(table, places, shares), MAX_LOOKUPS // 4
-    strips = min(most_strips, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
+        sample, max_strips = _wide_sampler(table, places, shares), MAX_LOOKUPS // 4
+    strips = min(max_strips, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
     step = math.ceil(len(index) / (groups * taps) / strips) * groups * taps
     for start in range(0, len(index), step):
         yield sample(slice(start, start + step)).reshape(-1, groups * taps * group_width)
 
 
 def _table(planes: Tensor, corners: tuple[int, ...]) -> Tensor:
-    """A row for each pixel and group. Short rows are slow to look up, so those hold all four corners."""
-    if planes.shape[2] < VECTOR:
+    """Make a table with a row for each pixel and group. Short rows are slow, so they hold all four corners."""
+    if planes.shape[2] < SIMD_WIDTH:
         planes = torch.cat([planes.narrow(3, corner, planes.shape[3] - corners[-1]) for corner in corners], 2)
     return planes.permute(0, 3, 1, 2).flatten(0, 2)
 
 
 def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The first corner's place in the bordered table, and the fraction beyond it."""
+    """Split a position into the index of its first corner in the padded picture, and the fraction past that corner."""
     floor = offset.floor()
     return (floor + (whole + BORDER).to(offset.dtype)).clamp(0, size + BORDER), offset - floor
 
@@ -77,7 +77,7 @@ def _wide_sampler(table: Tensor, places: list[Tensor], shares: list[Tensor]) -> 
 
 
 def _narrow_sampler(table: Tensor, index: Tensor, shares: list[Tensor]) -> Callable[[slice], Tensor]:
-    """Short rows are also slow to broadcast along. Small constant matrices repeat the shares and sum the corners."""
+    """Blend the corners with small constant matrices, since broadcasting along short rows is slow."""
     factors = torch.stack(shares, 3).permute(0, 4, 5, 1, 2, 3).reshape(-1, 4)
     width = table.shape[1] // 4
     repeat = torch.eye(4, dtype=table.dtype).repeat_interleave(width, 1)

@@ -6,17 +6,14 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, arguments, aten
-from .rewriting import Lowering, lowering
+from .grids import deform_conv_grid
+from .positions import BILINEAR, NEAREST, ZEROS, pixel_positions
+from .rewriting import Lowering, lowering, made_by
 from .sampling import sample_rows, sample_shifted
-
-BILINEAR, NEAREST = 0, 1
-ZEROS, BORDER, REFLECTION = 0, 1, 2
 
 
 def _takes_rows(node: Node) -> bool:
-    return arguments(node)["interpolation_mode"] <= NEAREST and "deform-conv-grid" not in node.meta.get(
-        "lowered_by", ()
-    )
+    return arguments(node)["interpolation_mode"] <= NEAREST and not made_by(node, deform_conv_grid)
 
 
 @lowering("warp-rows", aten.grid_sampler_2d.default, when=_takes_rows)
@@ -30,22 +27,22 @@ def warp_rows(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: b
     return torch.cat(list(strips)).reshape(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
-def _bordered_already(node: Node) -> Node | None:
-    if "deform-conv-grid" not in node.meta.get("lowered_by", ()):
+def _use_zeros_padding(node: Node) -> Node | None:
+    if not made_by(node, deform_conv_grid):
         return None
     return add_call(node.graph, aten.grid_sampler_2d.default, (*node.args[:3], ZEROS, node.args[4]), node)
 
 
 # The same values, as no position lies outside. It is the one padding mode that ExecuTorch has an ARM kernel for.
-zeros_padding = Lowering("zeros-padding", (aten.grid_sampler_2d.default,), _bordered_already)
+zeros_padding = Lowering("zeros-padding", (aten.grid_sampler_2d.default,), _use_zeros_padding)
 
 
-def warp_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:
-    """For a grid that provably stays near each pixel. The arguments are those of `deform_conv_shifts`."""
+def warp_shifts(max_copies: int, *, force_planar: bool = False) -> Lowering:
+    """Warp by summing shifted copies, where the flow has a proven bound. See `deform_conv_shifts` for the arguments."""
 
     def when(node: Node) -> dict[str, int] | None:
         reach, bilinear = node.meta.get("reach"), arguments(node)["interpolation_mode"] == BILINEAR
-        return {"reach": reach} if bilinear and reach and (2 * reach + 1) ** 2 <= most_copies else None
+        return {"reach": reach} if bilinear and reach and (2 * reach + 1) ** 2 <= max_copies else None
 
     @lowering("warp-shifts", aten.grid_sampler_2d.default, when=when)
     def shifts(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, *, reach: int) -> Tensor:
@@ -61,19 +58,6 @@ def warp_shifts(most_copies: int, *, force_planar: bool = False) -> Lowering:
         return warped.reshape(x.shape)
 
     return shifts
-
-
-def pixel_positions(x: Tensor, grid: Tensor, padding: int, align_corners: bool) -> list[Tensor]:
-    """Columns and rows in pixels, each (B, 1, h, w), brought inside the picture as the padding mode does."""
-    planes = grid.reshape(-1, 2).T.reshape(2, len(grid), *grid.shape[1:3]).split(1)
-    positions = []
-    for plane, size in zip(planes, (x.shape[3], x.shape[2]), strict=True):
-        span = size - 1 if align_corners else size
-        if padding == REFLECTION:  # a triangle wave that leaves [−1, 1] as it is
-            plane = 1 - (plane - 1 - 4 * ((plane + 1) / 4).floor()).abs()
-        position = plane * (span / 2) + (size - 1) / 2
-        positions.append((position if padding == ZEROS else position.clamp(0, size - 1)).transpose(0, 1))
-    return positions
 
 
 def _round_to_even(x: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def windows_along(x: Tensor, axis: int, size: int, step: int, dilation: int = 1)
 def overlapping_windows(
     x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
 ) -> Any:
-    """Channels last, so that every copy moves whole pixels."""
+    """Compute `F.unfold` in NHWC, so that every copy moves whole pixels."""
     batch, channels = x.shape[:2]
     x = F.pad(x.permute(0, 2, 3, 1).flatten(2), [padding[1] * channels] * 2 + [padding[0]] * 2)
     x = windows_along(x, 1, kernel[0], stride[0], dilation[0]).unflatten(3, (-1, channels))

@@ -76,7 +76,7 @@ def accelerator_lowerings(*own: Lowering, most_copies: int = MAX_COPIES) -> tupl
         *own,
         elementwise.operands,
         folding.separate_moves,
-        layouts.fuse_layouts(largest_rank=5),
+        layouts.fuse_layouts(max_rank=5),
         folding.fold_permute,
         folding.reshape_once,
     )

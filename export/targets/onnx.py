@@ -31,7 +31,7 @@ LOWERINGS = (
     windows.pixel_unshuffle,  # SpaceToDepth, which exporters use for it, orders the channels differently
     indexing.single_part,
     # The network's own moves are left to ONNX Runtime, whose optimizer does better with them as they are.
-    only(layouts.fuse_layouts(largest_rank=6), lambda node: _MOVERS.intersection(node.meta.get("lowered_by", ()))),
+    only(layouts.fuse_layouts(max_rank=6), lambda node: _MOVERS.intersection(node.meta.get("lowered_by", ()))),
 )
 
 

@@ -78,7 +78,7 @@ LOWERINGS = (
     elementwise.reciprocal,
     elementwise.planar_broadcast,
     elementwise.operands,
-    layouts.fuse_layouts(largest_rank=6),
+    layouts.fuse_layouts(max_rank=6),
 )
 
 

@@ -64,7 +64,7 @@ def fuse_transposes(graph: Graph) -> None:
             continue
         chain = chain_ending_at(node, MOVES)
         permutes = [_stored_permute(move) for move in chain if move.target != VIEW]
-        source, fused = chain[0].all_input_nodes[0], fuse_permutes(permutes, largest_rank=6)
+        source, fused = chain[0].all_input_nodes[0], fuse_permutes(permutes, max_rank=6)
         if (
             len(fused) >= len(permutes)
             or is_dequant(source)
