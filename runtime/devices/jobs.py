@@ -136,7 +136,7 @@ def run_artifact(
     during = [replace(seen, seconds=seen.seconds - reply.timing_began) for seen in watched] + reply.conditions
     conditions = before + [seen for seen in during if 0 < seen.seconds < length]
     conditions += [replace(seen, seconds=length) for seen in after]
-    evidence = "emulated" if reply.emulated else device.evidence
+    evidence = reply.evidence or device.evidence
     return Outcome(outputs, reply, evidence, conditions, jetson.energy(ended.output, reply))
 
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from burstport.errors import BurstportError
 
+from ..runners import Evidence
+
 VERSION = 1
 REQUEST, INPUTS, OUTPUTS, REPLY = "request.txt", "inputs.bin", "outputs.bin", "reply.json"
 # Lines on standard output.
@@ -130,7 +132,8 @@ class Reply:
     timing_ended: float
     peak_memory_bytes: int  # what loading and running added to the process
     threads: int | None = None
-    emulated: bool = False
+    evidence: Evidence | None = None  # None for the real runtime, whose evidence is the device's
+    unchecked: str | None = None  # what a replay did not check
     clock: str = "wall"  # or "gpu": between the GPU's own events, without the transfers
     operators_ms: dict[str, float] = field(default_factory=dict)
     compute_plan: dict[str, int] = field(default_factory=dict)  # how many operators Core ML gives to each unit

@@ -17,7 +17,7 @@ from burstport.errors import BurstportError
 
 from ..devices import protocol
 from ..devices.protocol import Reply, Request
-from ..runners import find_runner
+from ..runners import TIMED_EVIDENCE, find_runner
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def error_line(error: Exception) -> str:
 def serve(job: Path, request: Request, announce: Callable[[str], object] = lambda _: None) -> None:
     started = time.perf_counter()
     runner_type: Any = find_runner(request.target)
-    emulated = runner_type.evidence not in ("device", "host")
+    emulated = runner_type.evidence not in TIMED_EVIDENCE
     if emulated and request.hardware_only:
         raise BurstportError(
             f"A bundle for {request.target} is only {runner_type.evidence} there ({runner_type.runtime}), and so has "
@@ -87,7 +87,8 @@ def serve(job: Path, request: Request, announce: Callable[[str], object] = lambd
         timing_began=began - started,
         timing_ended=ended - started,
         threads=threads,
-        emulated=emulated,
+        evidence=runner.evidence if emulated else None,
+        unchecked=getattr(runner, "unchecked", None),
         clock="gpu" if has_own_clock else "wall",
         operators_ms=runner.profile(cases[0]) if request.profile else {},
         compute_plan=getattr(runner, "compute_plan", dict)(),

@@ -1,27 +1,70 @@
-"""One runner per runtime. To add one, write its module and list it here."""
+"""One runner per runtime, and the table of what each target needs in order to run.
+
+To add a target, write its runner in this package and add a line to `RUNTIMES`. The package is copied to Linux boards,
+so this file needs only Python 3.10 and NumPy.
+"""
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from burstport.errors import BurstportError
 
-# Where a figure came from: the target hardware, the real runtime on this computer, a simulation, or nowhere.
-Evidence = Literal["device", "host", "emulated", "unverified"]
+# Where a figure came from:
+#   device      the target hardware
+#   host        the real runtime on this computer
+#   emulated    the maker's own code on other hardware: QEMU, a vendor's simulator, a software GPU
+#   replayed    anything else that stands in for the runtime
+#   unverified  nothing ran
+Evidence = Literal["device", "host", "emulated", "replayed", "unverified"]
+TIMED_EVIDENCE = ("device", "host")  # nothing else is given a latency
 
-# Best evidence first. All but the last of each have a static method `is_available`.
-RUNNERS = {
-    "executorch": ("executorch:ExecuTorchRunner",),
-    "executorch-vulkan": ("replays.delegates:VulkanReplay",),
-    "executorch-qnn": ("qualcomm:QnnSimulator", "qualcomm:NoSimulator"),
-    "executorch-coreml": ("replays.delegates:CoreMLDelegateRunner", "replays.delegates:CoreMLDelegateReplay"),
-    "coreml": ("coreml:CoreMLRunner", "replays.coreml:CoreMLReplay"),
-    "onnx": ("onnx:OnnxRunner",),
-    "tensorrt": ("tensorrt:TensorRTRunner", "replays.tensorrt:TensorRTReplay"),
+DeviceKind = Literal["android", "ios", "ssh", "qemu"]
+Worker = Literal["python", "cpp", "swift"]  # the program that serves a job on a device
+
+
+@dataclass(frozen=True)
+class TargetRuntime:
+    """How one target's artifacts run. Code is named as "module:name" in this package, and imported when needed."""
+
+    runners: tuple[str, ...]  # for this computer, best evidence first; all but the last have `is_available()`
+    workers: Mapping[DeviceKind, Worker] = field(default_factory=dict)  # the other devices that can run it
+    checked_at_export: bool = False  # its real runtime is installed wherever it can be exported
+    timeout_seconds: int = 600  # the default limit on one job
+    compute_units: tuple[str, ...] = ("all",)  # what --compute-units may choose
+    integer_dtype: str | None = None  # the one type that it takes for integers and booleans, if it has only one
+
+
+_COMPUTE_UNITS = ("all", "cpu", "cpu-gpu", "cpu-neural-engine")
+
+RUNTIMES = {
+    "executorch": TargetRuntime(
+        ("executorch:ExecuTorchRunner",),
+        {"android": "cpp", "ios": "swift", "ssh": "cpp", "qemu": "cpp"},
+        checked_at_export=True,
+    ),
+    "executorch-vulkan": TargetRuntime(("replays.delegates:VulkanReplay",), {"android": "cpp", "ssh": "cpp"}),
+    "executorch-qnn": TargetRuntime(("qualcomm:QnnSimulator", "qualcomm:NoSimulator"), {"android": "cpp"}),
+    "executorch-coreml": TargetRuntime(
+        ("replays.delegates:CoreMLDelegateRunner", "replays.delegates:CoreMLDelegateReplay"), {"ios": "swift"}
+    ),
+    "coreml": TargetRuntime(
+        ("coreml:CoreMLRunner", "replays.coreml:CoreMLReplay"),
+        {"ios": "swift"},
+        compute_units=_COMPUTE_UNITS,
+        integer_dtype="int32",
+    ),
+    "onnx": TargetRuntime(("onnx:OnnxRunner",), {"ssh": "python"}, checked_at_export=True),
+    "tensorrt": TargetRuntime(
+        ("tensorrt:TensorRTRunner", "replays.tensorrt:TensorRTReplay"),
+        {"ssh": "python"},
+        timeout_seconds=1800,  # the first job builds the engine
+    ),
 }
 
 
@@ -36,11 +79,11 @@ class Runner(Protocol):
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]: ...
 
     def profile(self, inputs: Sequence[np.ndarray]) -> dict[str, float]:
-        """Milliseconds in each kind of operator, in one run."""
+        """Run once, and return the milliseconds spent in each kind of operator."""
 
 
 class Emulation:
-    """A runner that stands in for hardware that is not here. Its speed says nothing of that hardware's."""
+    """Base of a runner that runs the maker's own code on other hardware than the target's. It has no latency."""
 
     runtime: str
     evidence: Evidence = "emulated"
@@ -49,16 +92,36 @@ class Emulation:
         raise BurstportError(f"{self.runtime} gives no latency. Time the bundle on its device, with --device.")
 
 
-def find_runner(target: str) -> type[Runner]:
-    """The runner with the best evidence that this computer can give."""
-    if target not in RUNNERS:
-        raise BurstportError(f"A bundle for {target} cannot run on this computer.")
-    for candidate in RUNNERS[target]:
-        module, name = candidate.split(":")
-        runner = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        if candidate == RUNNERS[target][-1] or runner.is_available():
-            break
-    return runner
+class Replay(Emulation):
+    """Base of a runner that interprets the artifact without the target's runtime."""
+
+    evidence: Evidence = "replayed"
+    unchecked: str  # one sentence: what a pass here says nothing about
+
+
+def target_runtime(target: str) -> TargetRuntime:
+    if target not in RUNTIMES:
+        raise BurstportError(f"This version of Burstport cannot run a bundle for {target}. Upgrade it.")
+    return RUNTIMES[target]
+
+
+def find_runner(target: str, *, hardware_only: bool = False) -> type[Runner]:
+    """Return the runner with the best evidence that this computer can give.
+
+    With `hardware_only`, return the best of all whether or not it is available, so that it says what it lacks.
+    """
+    *preferred, last = target_runtime(target).runners
+    for candidate in preferred:
+        runner = import_named(candidate)
+        if hardware_only or runner.is_available():
+            return runner
+    return import_named(last)
+
+
+def import_named(name: str) -> Any:
+    """Import a "module:name" of `RUNTIMES`."""
+    module, attribute = name.split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
 
 
 def cache_folder() -> Path:
