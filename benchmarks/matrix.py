@@ -19,8 +19,8 @@ from typing import Any
 from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 from burstport.export import export
-from burstport.export.subject import with_tile
 from burstport.export.targets import TARGET_MODULES, find_target
+from burstport.export.tile_size import with_tile
 from burstport.files import whole_file
 from burstport.models import MODELS, Network, load_model
 from burstport.runtime.parity.verify import verify

@@ -17,8 +17,8 @@ from burstport.bundle import Bundle
 from burstport.burst.simulate import simulate_burst
 from burstport.description import Description
 from burstport.export import export
+from burstport.export.eager import run
 from burstport.export.quantization.calibration import generated_samples
-from burstport.export.subject import run
 from burstport.live.simulation import simulate_clip
 from burstport.machine import this_machine
 from burstport.models import MODELS, Network, load_model

@@ -16,7 +16,7 @@ import torch
 
 from burstport.bundle import Bundle
 from burstport.export import export
-from burstport.export.subject import run
+from burstport.export.eager import run
 from burstport.machine import this_machine
 from burstport.models import MODELS
 from burstport.runtime.devices import Artifact, Host, Plan, run_artifact

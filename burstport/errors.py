@@ -15,3 +15,12 @@ def require(extra: str, *modules: str) -> None:
             f"This needs {', '.join(missing)}, which is not installed. "
             f'In your Burstport checkout, run: pip install -c constraints.txt ".[{extra}]"'
         )
+
+
+def describe_error(error: BaseException) -> str:
+    """Return a library's exception as a phrase for a message: one line, never empty, and never a bare key."""
+    lines = str(error).strip().splitlines()
+    if not lines:
+        return type(error).__name__
+    phrase = lines[0].strip()[:300].rstrip(".: ")
+    return f"{type(error).__name__}: {phrase}" if isinstance(error, KeyError) or " " not in phrase else phrase

@@ -50,7 +50,7 @@ def export(
     from ..export.programs import open_program
     from ..export.quantization.plan import BudgetError
     from ..export.request import check_request
-    from ..export.subject import with_tile
+    from ..export.tile_size import with_tile
 
     choices = parse_options(option)
     options = check_request(

@@ -25,6 +25,8 @@ from .bounds import mark_reach
 from .capture import capture
 from .cost import total_multiply_adds
 from .cuda_packages import substituted
+from .eager import eval_mode
+from .golden import golden_cases
 from .graph import calls, module_name, value
 from .lowerings import assignment, lower, windows
 from .quantization.calibration import Calibration, Sample, gather_samples
@@ -33,7 +35,7 @@ from .quantization.layers import is_learned
 from .quantization.plan import PrecisionPlan
 from .request import ExportRequest, check_request
 from .self_check import check_trace, explained, run_once
-from .subject import describe, eval_mode, golden_cases
+from .subject import describe
 from .targets.target import ConversionJob
 
 # For every target, before precision is decided.

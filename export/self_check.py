@@ -9,15 +9,14 @@ import torch
 from torch.fx import GraphModule
 
 from burstport.bundle import Case, TensorSpec
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, describe_error
 
 from ..runtime.loader import thread_count
-from ..runtime.runners import find_runner
+from ..runtime.runners import find_runner, target_runtime
+from .eager import run
 from .graph import calls, describe_origin, operator_name
-from .subject import run
 from .targets.target import ConversionJob
 
-CHECKED_TARGETS = ("executorch", "onnx")  # their real runtimes are at hand wherever they can be exported
 GROSS_ERROR = 0.05  # relative; anything finer is for `verify` to judge
 
 
@@ -32,7 +31,7 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
         cause = error
         while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
-        summary = (str(cause).strip() or type(cause).__name__).splitlines()[0][:300].rstrip(".")
+        summary = describe_error(cause)
         words = set(re.findall(r"\w+", summary))
         node = next((node for node in calls(program) if operator_name(node).split(".")[0] in words), None)
         if node is None:
@@ -56,7 +55,7 @@ def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> No
 
 def run_once(target: str, job: ConversionJob, case: Case) -> None:
     """Refuse an artifact that does not load or run here, or that in fp32 is plainly not the network."""
-    if target not in CHECKED_TARGETS:
+    if not target_runtime(target).checked_at_export:
         return
     results = find_runner(target)(job.path, thread_count(None))(case.inputs)
     if job.precision == "fp32" and (name := _wrong_output(job.outputs, results, case)):

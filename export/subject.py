@@ -1,28 +1,20 @@
 """What is exported: a built-in network or a user's module, as entry points with inputs to judge them on."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
-from burstport.bundle import Case
 from burstport.description import Description, OutputKind
 from burstport.errors import BurstportError
 from burstport.models import EntryPoint, Network
 from burstport.scenes import Scene
 
-TRACED = "traced"
-SCENES = {
-    TRACED: Scene(seed=0),
-    "other": Scene(seed=101),
-    "dark": Scene(seed=102, stops_under=4),
-    "gradient": Scene(seed=103, kind="gradient"),
-}
+from .eager import run
+from .golden import SCENES, TRACED
 
 
 @dataclass(frozen=True)
@@ -49,48 +41,6 @@ def describe(module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None
     inputs = tuple(f"input_{at}" for at in range(len(given)))
     outputs = {f"output_{at}": _kind(result) for at, result in enumerate(results)}
     return Subject(type(module).__name__, {"forward": EntryPoint(module, inputs, outputs, partial(_vary, given))})
-
-
-def golden_cases(entry: EntryPoint) -> list[Case]:
-    """The traced inputs first. A varied input that the network itself cannot take is left out."""
-    cases: list[Case] = []
-    for name, scene in SCENES.items():
-        inputs = entry.make_inputs(scene)
-        case = Case(name, [x.contiguous().numpy() for x in inputs], run(entry.module, inputs))
-        repeats = any(all(map(np.array_equal, case.inputs, earlier.inputs)) for earlier in cases)
-        if not cases or (not repeats and all(np.isfinite(output).all() for output in case.outputs)):
-            cases.append(case)
-    return cases
-
-
-def run(module: Callable[..., object], inputs: Sequence[Tensor]) -> list[np.ndarray]:
-    with torch.no_grad():
-        results = tree_leaves(module(*(x.clone() for x in inputs)))
-    return [result.detach().contiguous().numpy() for result in results if isinstance(result, Tensor)]
-
-
-@contextmanager
-def eval_mode(module: nn.Module) -> Iterator[None]:
-    """Switch dropout and batch statistics off, and leave the caller's module as it was."""
-    training = [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-def with_tile(network: Network, tile: int) -> None:
-    """Make `network` export at another tile size."""
-    description = network.description
-    smallest = 2 * description.halo + description.multiple
-    if tile % description.multiple or tile < smallest:
-        raise BurstportError(
-            f"A tile of {description.name} is a multiple of {description.multiple}, at least {smallest}; not {tile}."
-        )
-    network.description = replace(description, tile=tile)
 
 
 def _as_tensors(inputs: Sequence[Tensor] | Tensor) -> tuple[Tensor, ...]:

@@ -20,12 +20,15 @@ from ..runtime.results import Benchmark, Verification, save_result
 from .bounds import mark_reach
 from .capture import capture
 from .cuda_packages import substituted
+from .eager import eval_mode
 from .exporter import export
+from .golden import SCENES, TRACED
 from .lowerings import lower
 from .quantization.calibration import Calibration
 from .request import check_request
-from .subject import SCENES, TRACED, describe, eval_mode, with_tile
+from .subject import describe
 from .targets import Target
+from .tile_size import with_tile
 
 WORTHWHILE = 0.03  # a smaller gain is noise, and the plainer setting stays
 TILE_FACTORS = (0.6, 0.8, 1.25, 1.6)

@@ -17,7 +17,6 @@ from burstport.machine import Machine
 
 from .devices.jetson import Energy
 from .devices.protocol import Condition
-from .parity.gates import Gate
 from .runners import Evidence
 
 FORMAT_VERSION = 1
@@ -43,6 +42,19 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """The least that passes. Decibels are relative to the expected picture's own peak."""
+
+    psnr: float
+    tone_mapped_psnr: float
+    worst_region_psnr: float
+    shadow_cast: float  # the most that one channel's mean may shift against another's
+    banding: float  # the highest step where the picture should be smooth
+    relative_error: float  # the most, for outputs that are not pictures
+    differing_indices: float  # the largest share; where scores tie, either match is right
+
+
+@dataclass(frozen=True)
 class Check:
     """One output, on one input."""
 
@@ -63,6 +75,7 @@ class Verification(Result):
     problems: list[str]  # every reason for failing, as a sentence
     diverging_layer: str | None = None
     compute_plans: dict[str, dict[str, int]] = field(default_factory=dict)  # by entry point
+    unchecked: str | None = None  # of a replay: one sentence on what its pass says nothing about
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from burstport.allowed_operators import CONSTANTS, OPERATORS, find_constant, find_operator
 from burstport.bundle import Bundle, write_manifest
 from burstport.errors import BurstportError
 from burstport.export import export
@@ -98,13 +100,26 @@ def test_new_inputs_are_judged_by_the_reference(bundle, tmp_path):
     assert verify(bundle, [tmp_path / "mine.npz"]).passed
 
 
-def test_the_reference_runs_only_tensor_operators(bundle):
+@pytest.mark.parametrize("exported", ["onnx"], indirect=True)
+@pytest.mark.parametrize("operator", ["aten.from_file.out", "aten.from_file.default", "aten.save", "aten.add.t", "x"])
+def test_the_reference_runs_only_listed_operators(bundle, operator):
     path = bundle.path(bundle.entry("forward").reference)
     with safe_open(path, "pt") as file:
         graph = file.metadata()["graph"]
-    save_file(load_file(path), path, {"graph": graph.replace("aten.relu.default", "aten.from_file.default")})
+    save_file(load_file(path), path, {"graph": graph.replace("aten.relu.default", operator)})
     with pytest.raises(BurstportError, match="not a tensor operator"):
         load_reference(path)
+
+
+def test_the_listed_names_exist_and_nothing_else_of_torch_is_a_constant():
+    find_operator("aten.view_copy.out", Path("file"))
+    for namespace, names in OPERATORS.items():
+        assert [name for name in names if not hasattr(getattr(torch.ops, namespace), name)] == []
+    assert all(
+        isinstance(find_constant(x, Path()), torch.dtype | torch.layout | torch.memory_format) for x in CONSTANTS
+    )
+    with pytest.raises(BurstportError, match="not a constant"):
+        find_constant("load", Path("file"))
 
 
 def test_memory_order_and_thread_count_do_not_change_the_result(bundle):

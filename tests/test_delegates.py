@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from burstport.errors import BurstportError
 from burstport.export import export
-from burstport.export.subject import with_tile
 from burstport.export.targets import qnn
+from burstport.export.tile_size import with_tile
 from burstport.models import MODELS, load_model
 from burstport.runtime.runners import find_runner, qualcomm
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from burstport.export import export
+from burstport.export.eager import run
 from burstport.export.graph import aten, calls, shape
 from burstport.export.lowerings import layouts, matmul
-from burstport.export.subject import run
 from burstport.runtime import load
 
 torch.manual_seed(0)

@@ -1,6 +1,8 @@
 """Users' networks, unchanged: what exports, and how the rest is reported."""
 
+import copy
 import sys
+import threading
 import types
 
 import numpy as np
@@ -13,9 +15,9 @@ from torch import nn
 
 from burstport.errors import BurstportError
 from burstport.export import export
-from burstport.export.subject import run
+from burstport.export.eager import run
 from burstport.export.targets import xnnpack
-from burstport.runtime import verify
+from burstport.runtime import load, verify
 
 PICTURE = torch.rand(1, 3, 8, 8)
 LOOKUPS = {"aten.embedding", "dim_order_ops._to_dim_order_copy"}
@@ -98,3 +100,34 @@ def test_every_form_computes_the_same(form):
     inputs = network.example_inputs()
     program, _ = lowered(network, inputs, xnnpack.FORMS["deform"][form])
     np.testing.assert_allclose(run(program, inputs)[0], run(network, inputs)[0], atol=1e-5)
+
+
+class MergesInEval(nn.Module):
+    """As re-parameterized blocks do, and in each of the ways that `train()` would not undo."""
+
+    def __init__(self):
+        super().__init__()
+        self.wide, self.point = nn.Conv2d(3, 3, 3, padding=1), nn.Conv2d(3, 3, 1)
+        self.lock, self.history = threading.Lock(), []  # a lock cannot be deep-copied
+
+    def train(self, mode=True):
+        if not mode and hasattr(self, "point"):
+            self.wide.weight.data += F.pad(self.point.weight.data, [1] * 4)
+            self.wide.bias.data = self.wide.bias.data + self.point.bias.data
+            self.wide.requires_grad_(False)
+            self.history.append("merged")
+            del self.point
+        return super().train(mode)
+
+    def forward(self, x):
+        return self.wide(x) + self.point(x) if self.training else self.wide(x)
+
+
+def test_the_modules_own_eval_is_called_and_then_undone(tmp_path):
+    module = nn.Sequential(MergesInEval(), nn.Identity().eval())
+    before, expected = copy.deepcopy(module.state_dict()), run(module, (PICTURE,))[0]
+    [actual] = load(export(module, PICTURE, tmp_path / "b", "onnx"))(PICTURE)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    assert module[0].training and not module[1].training and module[0].history == []
+    assert all(weight.requires_grad for weight in module.parameters())

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
 
+from burstport.export.eager import run
 from burstport.export.graph import module_name
 from burstport.export.lowerings import constants
 from burstport.export.quantization import fake_quantize
@@ -19,7 +20,6 @@ from burstport.export.quantization.keep_fp32 import find_exact
 from burstport.export.quantization.layers import learned_layers
 from burstport.export.quantization.plan import BudgetError
 from burstport.export.quantization.ranges import best_range, histogram
-from burstport.export.subject import run
 from burstport.models.catalogue import build_model
 from burstport.ops import selective_scan
 

@@ -16,10 +16,11 @@ from burstport.bundle import Bundle, Case
 from burstport.cli.main import app
 from burstport.errors import BurstportError
 from burstport.export import export
+from burstport.export.eager import run
 from burstport.export.quantization import equalization
 from burstport.export.quantization.calibration import gather_samples
 from burstport.export.request import check_request
-from burstport.export.subject import describe, run
+from burstport.export.subject import describe
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
 from burstport.runtime.parity.layers import first_diverging_layer

@@ -12,7 +12,7 @@ from burstport.errors import BurstportError
 from burstport.export.capture import capture
 from burstport.export.cost import total_multiply_adds
 from burstport.export.graph import DEFORM_CONV, SCAN, calls
-from burstport.export.subject import with_tile
+from burstport.export.tile_size import with_tile
 from burstport.models import MODELS, build_model, load_model, save_weights
 from burstport.models.blocks.bayer import Demosaic
 from burstport.models.blocks.state_space import MultiScan

@@ -7,8 +7,8 @@ from export_helpers import lowered, relative_error
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from burstport.export.eager import run
 from burstport.export.graph import calls
-from burstport.export.subject import run
 from burstport.ops import selective_scan
 
 

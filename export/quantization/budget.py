@@ -13,7 +13,7 @@ from burstport.errors import BurstportError
 
 from ...runtime.parity.gates import picture_psnrs
 from ..cost import multiply_adds
-from ..subject import run
+from ..eager import run
 from .calibration import TRUTH, Sample
 
 ASSUMED_PSNR = 35.0  # of the float network against the truth, where there is none to measure it on

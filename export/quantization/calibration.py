@@ -23,8 +23,9 @@ from burstport.scenes import Scene
 from ...runtime.host_steps import record_inputs
 from ...runtime.loader import conform
 from ...runtime.runners.pytorch import TorchEngine
+from ..golden import SCENES, TRACED
 from ..request import ExportRequest
-from ..subject import SCENES, TRACED, Subject
+from ..subject import Subject
 
 # Each item is a capture, an .npz file, a folder of those files, or the arguments of one call.
 Calibration = Iterable[str | os.PathLike[str] | Sequence[Tensor | np.ndarray] | Tensor | np.ndarray] | str | Path

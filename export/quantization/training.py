@@ -12,9 +12,9 @@ from burstport.models import Network
 from burstport.scenes import Scene
 
 from ..capture import capture
+from ..eager import eval_mode
 from ..graph import module_name
 from ..lowerings import lower
-from ..subject import eval_mode
 from .capabilities import QuantCapabilities
 from .choice import PLAIN_LAYERS, choose_int8
 from .equalization import channel_peaks, input_gains, reads_floats

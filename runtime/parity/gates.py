@@ -1,31 +1,19 @@
 """Whether an export's output is the same picture as PyTorch's."""
 
 import math
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from burstport.description import OutputKind
 
+from ..results import Gate
+
 REGION = 16  # side in pixels of the squares, of which the worst is reported
 IDENTICAL = 200.0  # decibels, in place of infinity
 LEVELS = 255  # colour cast and banding are in the levels of an 8-bit picture
 SHADOWS = 0.25  # the darkest share of a picture
 NARROWEST_BAND, WIDEST_BAND = 5, 33  # pixels: finer error is grain, and wider error is a change of brightness
-
-
-@dataclass(frozen=True)
-class Gate:
-    """The least that passes. Decibels are relative to the expected picture's own peak."""
-
-    psnr: float
-    tone_mapped_psnr: float
-    worst_region_psnr: float
-    shadow_cast: float  # the most that one channel's mean may shift against another's
-    banding: float  # the highest step where the picture should be smooth
-    relative_error: float  # the most, for outputs that are not pictures
-    differing_indices: float  # the largest share; where scores tie, either match is right
 
 
 _ROUNDED_WEIGHTS = Gate(44, 40, 29, shadow_cast=1, banding=3, relative_error=0.04, differing_indices=0.1)

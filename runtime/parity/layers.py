@@ -15,7 +15,7 @@ import numpy as np
 from burstport.bundle import Bundle, Case, Entry, Fingerprint
 
 from .gates import GATES, measure, shortfalls
-from .reference import load_reference
+from .reference import Step, load_reference
 
 ANCHOR_BYTES = 16
 DIVERGED = 3  # times the relative error that the gate allows an output
@@ -68,16 +68,16 @@ def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | 
     """The first module whose result is far off; failing that, the one that adds the most error."""
     gate = GATES[bundle.manifest.precision]
     wanted: dict[str, Any] = {}
-    load_reference(bundle.path(entry.reference), lambda step, x: wanted.update({step["name"]: x}))(*case.inputs)
+    load_reference(bundle.path(entry.reference), lambda step, x: wanted.update({step.name: x}))(*case.inputs)
     errors: list[tuple[str, float]] = []
 
-    def compare(step: dict[str, Any], x: Any) -> None:
-        if step["op"].startswith(("quantized_decomposed", "aten._to_copy")) and step["args"][0]["node"] in wanted:
-            wanted.setdefault(step["name"], wanted[step["args"][0]["node"]])
-        expected: Any = wanted.get(step["name"])
+    def compare(step: Step, x: Any) -> None:
+        if step.op.startswith(("quantized_decomposed", "aten._to_copy")) and step.args[0]["node"] in wanted:
+            wanted.setdefault(step.name, wanted[step.args[0]["node"]])
+        expected: Any = wanted.get(step.name)
         if getattr(expected, "shape", ()) == getattr(x, "shape", None) and x.is_floating_point():
             error = (x - expected).nan_to_num(np.inf).where(x != expected, 0).norm()
-            errors.append((step["module"], float(error / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-20))))
+            errors.append((step.module, float(error / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-20))))
 
     with _fast_halves():
         outputs = load_reference(bundle.path(simulation), compare)(*case.inputs)

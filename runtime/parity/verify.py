@@ -9,9 +9,9 @@ from burstport.bundle import Bundle, Case, TensorSpec
 from burstport.errors import BurstportError
 
 from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
-from ..results import Check, Verification, identify, save_result
+from ..results import Check, Gate, Verification, identify, save_result
 from .cases import find_cases
-from .gates import GATES, Gate, higher_is_better, measure, shortfalls
+from .gates import GATES, higher_is_better, measure, shortfalls
 from .layers import first_diverging_layer
 
 
@@ -64,6 +64,7 @@ def verify(
         checks=checks,
         problems=problems,
         diverging_layer=layer,
+        unchecked=ran.reply.unchecked if ran else None,
         compute_plans={name: run.reply.compute_plan for name, run in outcomes.items() if run.reply.compute_plan},
     )
     return save_result(bundle, result) if save else result

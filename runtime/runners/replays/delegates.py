@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from burstport.allowed_operators import find_operator
 from burstport.errors import BurstportError, require
 
-from ...parity.reference import tensor_operator
 from .. import Emulation
 from ..executorch import ExecuTorchRunner
 
@@ -105,7 +105,7 @@ def read_tensor(data: bytes, dtype: torch.dtype, sizes: list[int]) -> torch.Tens
 
 def call_operator(name: str, arguments: list[Any], source: Path) -> Any:
     """Call a tensor operator on its arguments in order, ignoring any more. A bundle must reach no other code."""
-    function = tensor_operator(name, source)
+    function = find_operator(name, source)
     given = {}
     for part, value in zip(function._schema.arguments, arguments, strict=False):
         if "ScalarType" in str(part.real_type) and value is not None:
