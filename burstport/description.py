@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Capture = Literal["raw-burst", "live-photo"]
-
 # How an output is judged: a linear-light picture, a display-referred picture, integer choices, or plain numbers.
 OutputKind = Literal["linear", "display", "index", "tensor"]
 
 
 @dataclass(frozen=True)
 class Description:
-    """Sizes count pixels of the tiled input: 2×2 Bayer cells for a RAW burst, output pixels for a Live Photo."""
+    """Sizes count positions of the tiled input: 2×2 Bayer cells for a RAW burst, output pixels for a Live Photo."""
 
     model: str
     preset: str
-    capture: Capture
+    capture: str  # names the pipeline that feeds the network: "raw-burst" or "live-photo"
     frames: int
     scale: int  # output pixels per sensor or video pixel, along one side
     multiple: int  # input sides, and the step from tile to tile, are multiples of this

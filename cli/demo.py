@@ -33,7 +33,7 @@ def demo(
     from ..export.request import check_request
     from ..runtime import bench, load, verify
     from ..runtime.report import write_report
-    from ..runtime.showcase import make_showcase
+    from ..runtime.report.showcase import make_showcase
 
     networks = {name.replace(":", "-"): load_model(name) for name in models or MODELS}
     plan = {output / f"{name}-{t}-{p}": (name, t, p) for name in networks for t, p in EXPORTS}
@@ -66,7 +66,8 @@ def demo(
     results.print("", table, "")
     results.print(
         f"Measured on this computer, not on a phone: {speed.machine.chip}, threads: {speed.threads}. Parity is against "
-        "PyTorch. Gain is over the classical method, on one generated scene. ms/MP is derived from one tile."
+        "PyTorch. Gain is over the classical method, on a simulated capture of one photograph. "
+        "ms/MP is derived from one tile."
     )
     results.print(f"Before-and-after pictures are in {output}. Open {page}.", soft_wrap=True)
     raise typer.Exit(0 if passed else 1)

@@ -1,7 +1,7 @@
 """Running, verifying and timing bundles. An ONNX bundle needs no PyTorch for any of it."""
 
+from .engine import load
 from .latency.bench import bench
-from .loader import load
 from .parity.verify import verify
 from .photo import make_contact_sheet, run
 from .report import write_report

@@ -1,54 +1,204 @@
-"""A Live or Motion Photo in, one of its moments out at the cover's size and quality."""
+"""From a Live or Motion Photo to one of its moments, at the cover's size and quality."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from burstport.description import Description
 from burstport.errors import BurstportError
-from burstport.imaging import Size, luma, resize, size_of, to_bytes, to_unit
+from burstport.host_step import HostStep
+from burstport.imaging import Size, resize, size_of, to_bytes, to_unit
+from burstport.live.baselines import bicubic_with_best_colour
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
-from burstport.live.moment import Moment, prepare, prepare_clip
+from burstport.live.host_steps import registered_steps, unregistered_steps
+from burstport.live.moment import Moment, prepare_clip, prepare_live_photo
+from burstport.live.simulation import scene_clip, simulate_clip
+from burstport.media.folders import live_files, live_photos
+from burstport.media.framing import Crop
 from burstport.media.photo import Photo
+from burstport.metrics import psnr
+from burstport.progress import Progress
+from burstport.scenes import Scene
 
 from .engine import Engine
-from .live_steps import host_steps
-from .tiling import Progress, Tile, plan_tiles, spread, tracked
+from .pipeline import FIRST_CALIBRATION_SEED, BeforeAndAfter, CalibrationSample, MakeInputs, Pipeline, RunOptions
+from .tiling import Arrays, Tile, TileJob, plan_tiles, run_tiles, tiles_within
 
 if TYPE_CHECKING:  # reading needs av, which running on arrays does not
     from burstport.media.live import LivePhoto
 
-__all__ = ["contact_sheet", "enhance_clip", "enhance_live_photo", "host_steps", "record_inputs"]
-
-MIN_LIKENESS = 0.3
 MAX_PIXELS_IN_ONE_PASS = 26_000_000
+CALIBRATION_STOPS_UNDER = (0, 0, 2, 4)
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class LiveJob(TileJob):
+    """Its tiles are not cross-faded: these networks see no further than their halo."""
+
     size: Size
-    tiles: list[Tile]
-    inputs: Callable[[Tile], tuple[np.ndarray, ...]]  # for the "forward" entry point
-    surveyed: tuple[np.ndarray, ...] = ()  # what the "survey" entry point was given
     unguided_strength: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
+
+
+class LivePipeline(Pipeline["LivePhoto"]):
+    """For a network that is given the neighbouring frames and the cover already registered and colour-matched."""
+
+    capture = "live-photo"
+    title = "Live or Motion Photos"
+    default_model = "lpenet"
+    own_options = ("at",)
+
+    @classmethod
+    def for_description(cls, description: Description) -> "LivePipeline":
+        return (LivePipeline if description.registered else UnregisteredLivePipeline)(description)
+
+    @staticmethod
+    def select(files: Sequence[Path]) -> list[Path]:
+        return live_files(files)
+
+    @classmethod
+    def recognize(cls, files: Sequence[Path]) -> list[Path]:
+        return live_photos(files)
+
+    @classmethod
+    def read(cls, files: Sequence[Path], options: RunOptions) -> tuple["LivePhoto", Sequence[Path]]:
+        from burstport.media.live import read_live_photo
+
+        live = read_live_photo(live_files(files) or files)  # a file of another name is judged by its content
+        if options.crop is not None:
+            options.crop.within(*size_of(live.cover.pixels))
+        return live, live.sources
+
+    @classmethod
+    def contact_sheet(cls, files: Sequence[Path]) -> Photo:
+        return contact_sheet(cls.read(files, RunOptions())[0])
+
+    def prepare(self, engine: Engine, capture: "LivePhoto") -> TileJob:
+        return self.job_for_files(engine, capture, choose_frames(capture, None))
+
+    def make_photo(self, engine: Engine, capture: "LivePhoto", options: RunOptions, progress: Progress | None) -> Photo:
+        report = progress or (lambda *_: None)
+        report("Registering", 0, 1)
+        choice = choose_frames(capture, options.at)
+        job = self.job_for_files(engine, capture, choice)
+        report("Registering", 1, 1)
+        pixels = self.enhance(engine, job, np.uint8, options.crop, progress)
+        which = "sharpest frame," if options.at is None else "frame"
+        note = f"Used the {which} at {capture.video.times[choice.target]:.3f} s."
+        return Photo(pixels, capture.cover.profile, capture.cover.exif, notes=(note,), sources=capture.sources)
+
+    def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
+        return self._job(prepare_live_photo(engine["survey"], live, choice))
+
+    def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
+        """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""
+        return self._job(prepare_clip(engine["survey"], frames, cover))
+
+    def enhance(
+        self, engine: Engine, job: LiveJob, dtype: type, crop: Crop | None, progress: Progress | None
+    ) -> np.ndarray:
+        """Run the tiles that `crop` needs. Returns (H, W, 3) RGB, as uint8 or as float32 in [0, 1]."""
+        rows, columns = crop.within(*job.size) if crop else map(range, job.size)
+        picture: np.ndarray = np.empty((len(rows), len(columns), 3), dtype)
+
+        def store(tile: Tile, inputs: Arrays, image: np.ndarray) -> None:
+            if job.unguided_strength < 1:
+                frame, trust = inputs[0][0], resize(inputs[2][0, 0], (tile.rows.size, tile.columns.size))
+                frame, trust = tile.trim(frame), tile.trim(trust)
+                image = frame + np.maximum(trust, job.unguided_strength) * (image - frame)
+            planes = to_bytes(image) if dtype is np.uint8 else np.clip(image, 0, 1)
+            top, left = tile.rows.keep.start - rows.start, tile.columns.keep.start - columns.start
+            picture[top : top + image.shape[1], left : left + image.shape[2]] = cv2.merge(list(planes))
+
+        run_tiles(engine, replace(job, tiles=tiles_within(job.tiles, rows, columns)), store, progress)
+        return picture
+
+    def calibration_samples(self, make_inputs: MakeInputs, *, with_truth: bool) -> list[CalibrationSample]:
+        side, samples = self.description.tile, []
+        for seed, stops in enumerate(CALIBRATION_STOPS_UNDER, FIRST_CALIBRATION_SEED):
+            scene = Scene(seed, stops_under=stops)
+            truth = np.moveaxis(scene_clip(scene, side, side).truth, -1, 0)[None] if with_truth else None
+            samples.append(CalibrationSample(tuple(map(np.asarray, make_inputs(scene))), truth))
+        return samples
+
+    def before_and_after(self, engine: Engine, picture: np.ndarray) -> BeforeAndAfter:
+        clip = simulate_clip(picture, seed=7, codec=None, things=0)
+        results = [bicubic_with_best_colour(clip.frames, clip.truth), enhance_clip(engine, clip.frames, clip.cover)]
+        shown = [to_bytes(image) for image in (*results, clip.truth)]
+        return BeforeAndAfter("colour-matched bicubic", shown, [psnr(image, clip.truth) for image in results])
+
+    def host_steps(self) -> dict[str, HostStep]:
+        return registered_steps()
+
+    def _job(self, moment: Moment) -> LiveJob:
+        def inputs(tile: Tile) -> Arrays:
+            window = (tile.rows.start, tile.columns.start, tile.rows.size, tile.columns.size)
+            return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
+
+        # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
+        strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+        tiles, surveyed = plan_tiles(*moment.size, self.description), {"survey": moment.thumbnails}
+        return LiveJob("Enhancing", tiles, inputs, earlier_calls=surveyed, size=moment.size, unguided_strength=strength)
+
+
+class UnregisteredLivePipeline(LivePipeline):
+    """For a network that does its own matching and colour, and pools over all that it sees."""
+
+    def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
+        usable = [choice.target, *choice.neighbours]
+        order = self._around(choice.target, min(usable), max(usable))
+        frames = dict(live.frames(order))
+        return self._plain_job([live.in_cover_colours(frames[index]) for index in order], live.cover.pixels)
+
+    def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
+        return self._plain_job(list(frames[self._around(len(frames) // 2, 0, len(frames) - 1)]), cover)
+
+    def enhance(
+        self, engine: Engine, job: LiveJob, dtype: type, crop: Crop | None, progress: Progress | None
+    ) -> np.ndarray:
+        """In one pass over the whole picture, where the engine takes any size."""
+        if not engine.fixed_size:
+            if job.size[0] * job.size[1] > MAX_PIXELS_IN_ONE_PASS:
+                raise BurstportError(
+                    f"{self.description.name} takes the whole picture at once, up to "
+                    f"{MAX_PIXELS_IN_ONE_PASS // 10**6} MP. Use lpenet:mobile for this one."
+                )
+            rows, columns = (
+                replace(span, size=max(64, span.length + -span.length % 4), keep=range(span.length))
+                for span in (job.tiles[0].rows, job.tiles[0].columns)
+            )
+            job = replace(job, tiles=[Tile(rows, columns)])
+        return super().enhance(engine, job, dtype, crop, progress)
+
+    def host_steps(self) -> dict[str, HostStep]:
+        return unregistered_steps()
+
+    def _around(self, target: int, first: int, last: int) -> list[int]:
+        """The indices of consecutive frames centred on `target`, repeating `first` and `last` at the ends."""
+        count = self.description.frames
+        return (target + np.arange(count) - count // 2).clip(first, last).tolist()
+
+    def _plain_job(self, frames: Sequence[np.ndarray], cover: np.ndarray) -> LiveJob:
+        height, width = size_of(cover)
+        halves = [resize(frame, (-(-height // 2), -(-width // 2))) for frame in frames]
+
+        def inputs(tile: Tile) -> Arrays:
+            rows, columns = tile.rows.positions[::2, None] // 2, tile.columns.positions[::2] // 2
+            clip = np.stack([half[rows, columns] for half in halves]).transpose(0, 3, 1, 2)
+            return tuple(to_unit(np.ascontiguousarray(x))[None] for x in (clip, tile.cut(cover.transpose(2, 0, 1))))
+
+        return LiveJob("Enhancing", plan_tiles(height, width, self.description), inputs, size=(height, width))
 
 
 def enhance_live_photo(
     engine: Engine, live: "LivePhoto", at: float | None = None, progress: Progress | None = None
 ) -> Photo:
     """The frame nearest to `at` seconds, or the sharpest, with the cover's size, orientation and colour profile."""
-    report = progress or (lambda *_: None)
-    report("Registering", 0, 1)
-    choice = choose_frames(live, at)
-    job = _live_job(engine, live, choice)
-    report("Registering", 1, 1)
-    note = f"Used the {'sharpest frame,' if at is None else 'frame'} at {live.video.times[choice.target]:.3f} s."
-    pixels = _run(engine, job, np.uint8, progress)
-    return Photo(pixels, live.cover.profile, live.cover.exif, notes=(note,), sources=live.sources)
+    return LivePipeline.for_engine(engine).make_photo(engine, live, RunOptions(at=at), progress)
 
 
 def enhance_clip(engine: Engine, frames: np.ndarray, cover: np.ndarray, progress: Progress | None = None) -> np.ndarray:
@@ -56,102 +206,6 @@ def enhance_clip(engine: Engine, frames: np.ndarray, cover: np.ndarray, progress
 
     Both are RGB, as uint8 or as floats in [0, 1].
     """
-    description, frames, cover = _described(engine), to_bytes(np.asarray(frames)), to_bytes(cover)
-    if description.registered:
-        job = _registered_job(description, prepare_clip(engine["survey"], frames, cover))
-    else:
-        places = np.arange(description.frames) - description.frames // 2 + len(frames) // 2
-        job = _published_job(engine, list(frames[places.clip(0, len(frames) - 1)]), cover)
-    return _run(engine, job, np.float32, progress)
-
-
-def record_inputs(engine: Engine, live: "LivePhoto", most: int) -> dict[str, list[tuple[np.ndarray, ...]]]:
-    """What each entry point is given for this capture: up to `most` tiles from all over the picture."""
-    job = _live_job(engine, live, choose_frames(live, None))
-    tiles = {"forward": [job.inputs(tile) for tile in spread(job.tiles, most)]}
-    return {"survey": [job.surveyed], **tiles} if job.surveyed else tiles
-
-
-def _described(engine: Engine) -> Description:
-    description = engine.description
-    if description is None or description.capture != "live-photo":
-        name = description.name if description else "This network"
-        raise BurstportError(f"{name} does not take Live or Motion Photos. Use lpenet.")
-    return description
-
-
-def _live_job(engine: Engine, live: "LivePhoto", choice: Choice) -> Job:
-    from burstport.media.live import wrong_video
-
-    description = _described(engine)
-    if not description.registered:
-        places = choice.target + np.arange(description.frames) - description.frames // 2
-        usable = [choice.target, *choice.neighbours]
-        order = places.clip(min(usable), max(usable)).tolist()
-        frames = dict(live.frames(order))
-        return _published_job(engine, [live.in_cover_colours(frames[index]) for index in order], live.cover.pixels)
-
-    frames = {}
-    for index, frame in live.frames([choice.target, *choice.neighbours]):
-        frame = live.in_cover_colours(frame)
-        frames[index] = frame if index == choice.target else luma(frame)
-    target, *neighbours = (frames[index] for index in (choice.target, *choice.neighbours))
-    anchor = None if choice.anchor == choice.target else live.frame(choice.anchor)
-    moment = prepare(engine["survey"], target, neighbours, live.cover.pixels, anchor)
-    if moment.likeness >= MIN_LIKENESS:
-        return _registered_job(description, moment)
-    if live.cover_time is None:
-        raise wrong_video(live, "they show different scenes")
-    del moment
-    live = replace(live, cover_time=None)  # the file's word on the cover's time may be all that is wrong
-    return _live_job(engine, live, choice._replace(anchor=choose_frames(live, 0).anchor))
-
-
-def _registered_job(description: Description, moment: Moment) -> Job:
-    def inputs(tile: Tile) -> tuple[np.ndarray, ...]:
-        window = (tile.rows.start, tile.columns.start, tile.rows.size, tile.columns.size)
-        return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
-
-    # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
-    unguided_strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
-    return Job(moment.size, plan_tiles(*moment.size, description), inputs, moment.thumbnails, unguided_strength)
-
-
-def _published_job(engine: Engine, frames: Sequence[np.ndarray], cover: np.ndarray) -> Job:
-    """The `paper` preset does its own matching and colour, so it gets the pictures as they are."""
-    description, (height, width) = _described(engine), size_of(cover)
-    (tile, *_) = tiles = plan_tiles(height, width, description)
-    if hasattr(engine, "network"):  # PyTorch takes any size, and this network pools over all that it sees
-        if height * width > MAX_PIXELS_IN_ONE_PASS:
-            raise BurstportError(
-                f"{description.name} takes the whole picture at once, up to {MAX_PIXELS_IN_ONE_PASS // 10**6} MP. "
-                "Use lpenet:mobile for this one."
-            )
-        rows, columns = (
-            replace(span, size=max(64, span.length + -span.length % 4), keep=range(span.length))
-            for span in (tile.rows, tile.columns)
-        )
-        tiles = [Tile(rows, columns)]
-    halves = [resize(frame, (-(-height // 2), -(-width // 2))) for frame in frames]
-    return Job((height, width), tiles, partial(_published_inputs, halves, cover))
-
-
-def _published_inputs(halves: Sequence[np.ndarray], cover: np.ndarray, tile: Tile) -> tuple[np.ndarray, ...]:
-    rows, columns = tile.rows.positions[::2, None] // 2, tile.columns.positions[::2] // 2
-    frames = np.stack([half[rows, columns] for half in halves]).transpose(0, 3, 1, 2)
-    return tuple(to_unit(np.ascontiguousarray(each))[None] for each in (frames, tile.cut(cover.transpose(2, 0, 1))))
-
-
-def _run(engine: Engine, job: Job, dtype: type, progress: Progress | None) -> np.ndarray:
-    forward = engine["forward"]
-    picture: np.ndarray = np.empty((*job.size, 3), dtype)
-    for tile in tracked(job.tiles, "Enhancing", progress):
-        inputs = job.inputs(tile)
-        image = forward(*inputs)[0][0]
-        if job.unguided_strength < 1:
-            frame, trust = inputs[0][0], resize(inputs[2][0, 0], size_of(image[0]))
-            image = frame + np.maximum(trust, job.unguided_strength) * (image - frame)
-        kept = np.clip(tile.trim(image), 0, 1)
-        planes = to_bytes(kept) if dtype is np.uint8 else kept
-        picture[tile.rows.in_picture(), tile.columns.in_picture()] = cv2.merge(list(planes))
-    return picture
+    pipeline = LivePipeline.for_engine(engine)
+    job = pipeline.job_for_arrays(engine, to_bytes(np.asarray(frames)), to_bytes(cover))
+    return pipeline.enhance(engine, job, np.float32, None, progress)

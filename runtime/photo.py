@@ -1,26 +1,21 @@
 """`burstport run` in Python: from what a camera saved to a finished photo."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from burstport.errors import BurstportError
-from burstport.files import check_destination
-from burstport.media.folders import base_first, list_files, live_files, raw_frames
-from burstport.media.framing import Crop, fitted_size, shrink
+from burstport.files import check_destination, check_writable
+from burstport.media.folders import list_files
+from burstport.media.framing import Crop, shrink
 from burstport.media.photo import Photo, output_format
-from burstport.media.tiff import check_tiff_size
+from burstport.progress import Progress
 
 from .engine import Engine, open_engine
-from .raw_photo import RawBurst, merge_raw_burst
-from .raw_pipeline import raw_description
-from .tiling import Progress
+from .pipeline import PIPELINES, Pipeline, RunOptions, pipeline_class
 
-DEFAULT_MODELS = {"raw-burst": "mfsr-gan", "live-photo": "lpenet"}
 Inputs = str | Path | Sequence[str | Path]
+Kind = type[Pipeline]
 
 
 def run(
@@ -46,43 +41,34 @@ def run(
     `linear` gives a burst's 16-bit camera RGB. `crop` is left, top, width and height in pixels of the upright
     capture, and `size` is the most that the result's longer side may be.
     """
-    files, named = _find(inputs)
-    kind = _check_output(output, named, linear=linear, overwrite=overwrite)
+    files, found, protected = _find(inputs)
+    file_format = _check_output(output, protected, linear=linear, overwrite=overwrite)
     if size is not None and size < 1:
         raise BurstportError(f"A size of {size} leaves no picture. Give the longer side in pixels, such as 4000.")
-    window = None if crop is None else Crop(*crop)
+    options = RunOptions(None if crop is None else Crop(*crop), size, file_format, at, base, linear or None)
 
-    def engine_for(capture: str) -> Engine:
-        if model is None or isinstance(model, str | Path):
-            return open_engine(model or DEFAULT_MODELS[capture], Path(weights) if weights else None, threads)
-        return model
+    def read(kind: Kind) -> object:
+        _check_options(kind, options)
+        capture, sources = kind.read(files, options)
+        _check_output(output, sources, overwrite=overwrite)
+        return capture
 
-    if frames := raw_frames(files):
-        if at is not None:
-            raise BurstportError("--at picks a moment of a Live Photo, and these are RAW frames. Pick one with --base.")
-        burst = RawBurst.open(base_first(frames, base))
-        burst.output_size(1, window)  # a crop outside the picture is refused before a model is loaded
-        engine, deep = engine_for("raw-burst"), kind in ("TIFF", "DNG")
-        if deep:
-            check_tiff_size(*fitted_size(*burst.output_size(raw_description(engine).scale, window), size))
-        dtype = np.uint16 if deep else np.uint8
-        photo = merge_raw_burst(
-            engine, burst, crop=window, linear=linear or kind == "DNG", dtype=dtype, progress=progress
-        )
-    else:
-        if linear or base is not None:
-            raise BurstportError(f"--linear and --base are for RAW frames, and {files[0]} is not one. Leave them out.")
-        from burstport.media.live import read_live_photo
+    # Where the files leave no doubt they are read first, so that bad input is refused before a model is loaded.
+    expected, capture = None, None
+    if model is None or len(found) == 1:
+        expected = _kind_of_files(found, options)
+        capture = read(expected)
+        model = model or expected.default_model
+    assert model is not None
+    engine = open_engine(model, Path(weights) if weights else None, threads) if isinstance(model, str | Path) else model
+    kind = pipeline_class(engine.description.capture) if engine.description else _kind_of_files(found, options)
+    if kind is not expected:
+        if found and not kind.select(files):
+            raise next(iter(found)).wrong_network(engine.description)
+        capture = read(kind)
 
-        from .live_pipeline import enhance_live_photo
-
-        live = read_live_photo(live_files(files))
-        _check_output(output, live.sources, overwrite=overwrite)
-        kept = np.s_[:] if window is None else window.slices(*live.cover.pixels.shape[:2])
-        photo = enhance_live_photo(engine_for("live-photo"), live, at, progress)
-        photo = replace(photo, pixels=photo.pixels[kept])
-
-    photo = replace(photo, pixels=shrink(photo.pixels, size), sources=(*photo.sources, *named))
+    photo = kind.for_engine(engine).make_photo(engine, capture, options, progress)
+    photo = replace(photo, pixels=shrink(photo.pixels, size), sources=(*photo.sources, *protected))
     if output is not None:
         photo.save(output, overwrite=overwrite, keep_location=keep_location)
     return photo
@@ -90,35 +76,57 @@ def run(
 
 def make_contact_sheet(inputs: Inputs, output: str | Path | None = None, *, overwrite: bool = False) -> Photo:
     """A Live or Motion Photo's frames with their times, to choose `at` from."""
-    from burstport.media.live import read_live_photo
-
-    from .live_pipeline import contact_sheet
-
-    files, named = _find(inputs)
-    _check_output(output, named, overwrite=overwrite)
-    if raw_frames(files):
-        raise BurstportError("A contact sheet shows a Live or Motion Photo, and these are RAW frames. Use --base.")
-    live = read_live_photo(live_files(files))
-    sheet = replace(contact_sheet(live), sources=tuple(live.sources))
+    files, found, protected = _find(inputs)
+    _check_output(output, protected, overwrite=overwrite)
+    sheet = _kind_of_files(found, RunOptions(at=0)).contact_sheet(files)
     if output is not None:
         sheet.save(output, overwrite=overwrite)
     return sheet
 
 
-def _find(inputs: Inputs) -> tuple[list[Path], list[Path]]:
-    """All the files, and those that are certainly inputs: the ones named outright, and RAW frames."""
+def _kinds() -> list[Kind]:
+    return [pipeline_class(capture) for capture in PIPELINES]
+
+
+def _find(inputs: Inputs) -> tuple[list[Path], dict[Kind, list[Path]], list[Path]]:
+    """All the files; those that each pipeline recognizes; and those that an output must never replace."""
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     files = list_files(paths)
-    return files, [*filter(Path.is_file, paths), *raw_frames(files)]
+    found = {kind: own for kind in _kinds() if (own := kind.recognize(files))}
+    return files, found, [*filter(Path.is_file, paths), *(path for own in found.values() for path in own)]
 
 
-def _check_output(output: str | Path | None, inputs: Sequence[Path], *, overwrite: bool, linear: bool = False) -> str:
-    """The output's format, or "" where nothing is to be written."""
+def _kind_of_files(found: dict[Kind, list[Path]], options: RunOptions) -> Kind:
+    """The one kind of capture that was found, or the one of several whose options were given."""
+    if not found:  # this one's reader says what the files are instead
+        return [kind for kind in _kinds() if kind.default_model][-1]
+    chosen = [kind for kind in found if _given(kind, options)] or list(found)
+    if len(chosen) > 1:
+        kinds = " and ".join(f"{kind.title} ({found[kind][0].name})" for kind in chosen)
+        raise BurstportError(f"The input mixes {kinds}. Name the files of one capture, or choose one with --model.")
+    return chosen[0]
+
+
+def _given(kind: Kind, options: RunOptions) -> list[str]:
+    return [name for name in kind.own_options if getattr(options, name) is not None]
+
+
+def _check_options(kind: Kind, options: RunOptions) -> None:
+    """Refuse an option that only another kind of capture takes."""
+    for other in _kinds():
+        for name in _given(other, options):
+            if name not in kind.own_options:
+                instead = " and ".join(f"--{own}" for own in kind.own_options) or "no such option"
+                raise BurstportError(f"--{name} is for {other.title}, and {kind.title} take {instead}. Leave it out.")
+
+
+def _check_output(
+    output: str | Path | None, inputs: Sequence[Path], *, overwrite: bool, linear: bool = False
+) -> str | None:
+    """Refuse an output that cannot or may not be written. Returns its format."""
     if output is None:
-        return ""
-    kind = output_format(Path(output), linear=linear)
+        return None
+    file_format = output_format(Path(output), linear=linear)
     check_destination(Path(output), overwrite=overwrite, inputs=inputs)
-    folder = next(parent for parent in Path(output).absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise BurstportError(f"{output} cannot be written, since {folder} is not a writable folder. Choose another.")
-    return kind
+    check_writable(Path(output))
+    return file_format

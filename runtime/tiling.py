@@ -1,23 +1,24 @@
-"""Covering a picture with the fixed-size tiles that a bundle takes."""
+"""Covering a picture with the fixed-size tiles that a bundle takes, and the loop that runs a network over them."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from burstport.description import Description
 from burstport.errors import BurstportError
+from burstport.host_step import HostStep
+from burstport.progress import Progress, tracked
 
-# Called with a stage's name, the steps done and the steps in all.
-Progress = Callable[[str, int, int], None]
-Item = TypeVar("Item")
-FADE = 2  # positions at the start of a tile's kept part over which it takes over from its neighbour
+from .engine import Engine, map_calls
+
+Arrays = tuple[np.ndarray, ...]  # the arguments of one call of an entry point
 
 
 @dataclass(frozen=True)
 class Span:
-    """A tile along one axis: it reads `size` positions from `start`, and answers for those in `keep`."""
+    """A tile along one axis: it reads `size` positions from `start`, and its output is used for those in `keep`."""
 
     start: int
     size: int
@@ -55,14 +56,50 @@ class Tile:
         picture[..., self.rows.in_picture(scale), self.columns.in_picture(scale)] = self.trim(output, scale)
 
 
+@dataclass(frozen=True)
+class TileJob:
+    """A capture that is ready for the network."""
+
+    stage: str  # what the progress bar calls the work
+    tiles: list[Tile]
+    inputs: Callable[[Tile], Arrays]  # for the "forward" entry point
+    scale: int = 1  # output pixels along one side of a position
+    fade: int = 0  # positions at the start of a tile's kept part over which it takes over from its neighbour
+    earlier_calls: dict[str, Arrays] = field(default_factory=dict)  # what the other entry points were given
+
+
+def run_tiles(
+    engine: Engine, job: TileJob, store: Callable[[Tile, Arrays, np.ndarray], None], progress: Progress | None = None
+) -> None:
+    """Run the network on each tile, and call `store(tile, inputs, kept)` in order.
+
+    `kept` is the (channels, height, width) output without its halo, faded in from its neighbours; `store` may change
+    it. Raises if the network gives NaN or infinity there.
+    """
+    sent: deque[Arrays] = deque()
+
+    def calls() -> Iterator[Arrays]:
+        for tile in job.tiles:
+            sent.append(job.inputs(tile))
+            yield sent[-1]
+
+    fade, results = CrossFade(job.fade, job.scale), map_calls(engine, "forward", calls())
+    for tile, outputs in zip(tracked(job.tiles, job.stage, progress), results, strict=True):
+        inputs, kept = sent.popleft(), fade.trim(tile, outputs[0][0])
+        if not np.isfinite(kept).all():
+            name = engine.description.name if engine.description else "The network"
+            raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
+        store(tile, inputs, kept)
+
+
 class CrossFade:
     """Trims the outputs of tiles given in `plan_tiles` order, fading each in from its left and upper neighbours.
 
     A scan reaches past any halo, so neighbours differ slightly. The fade turns that step into a slope.
     """
 
-    def __init__(self, description: Description, scale: int) -> None:
-        self.scale, self.width = scale, scale * min(FADE, description.halo // 2)
+    def __init__(self, fade: int, scale: int) -> None:
+        self.scale, self.width = scale, scale * fade
         self.edges: dict[tuple[int, int, int], np.ndarray] = {}  # by axis, and the corner of the tile that follows
 
     def trim(self, tile: Tile, output: np.ndarray) -> np.ndarray:
@@ -99,20 +136,35 @@ def plan_tiles(
     return [Tile(down, span) for down in _plan_spans(height, rows, description) for span in across]
 
 
-def spread(tiles: Sequence[Tile], most: int) -> list[Tile]:
-    """Up to `most` tiles from all over the picture."""
+def tiles_within(tiles: Sequence[Tile], rows: range, columns: range) -> list[Tile]:
+    """Those tiles that reach into a region, with their kept parts cut down to it."""
+
+    def cut(span: Span, wanted: range) -> Span:
+        return replace(span, keep=range(max(span.keep.start, wanted.start), min(span.keep.stop, wanted.stop)))
+
+    narrowed = (Tile(cut(tile.rows, rows), cut(tile.columns, columns)) for tile in tiles)
+    return [tile for tile in narrowed if tile.rows.keep and tile.columns.keep]
+
+
+def spread(tiles: Sequence[Tile], count: int) -> list[Tile]:
+    """Up to `count` tiles from all over the picture."""
     # Steps of the golden ratio never line up with the rows, as even steps can.
     order = np.argsort((np.arange(len(tiles)) - len(tiles) // 2) * 0.6180339887 % 1)
-    return [tiles[index] for index in sorted(order[:most])]
+    return [tiles[index] for index in sorted(order[:count])]
 
 
-def tracked(items: Sequence[Item], stage: str, progress: Progress | None) -> Iterator[Item]:
-    """Yield the items, telling `progress` of each one done."""
-    report = progress or (lambda *_: None)
-    report(stage, 0, len(items))
-    for done, item in enumerate(items, 1):
-        yield item
-        report(stage, done, len(items))
+def tiling_step(description: Description, fade: int) -> HostStep:
+    """`plan_tiles` as a host step, worked on a picture that is several tiles high and less than one wide."""
+    size = (3 * description.tile + 1, description.tile // 2)
+    spans = [(tile.rows, tile.columns) for tile in plan_tiles(*size, description)]
+    return HostStep(
+        {"tile": description.tile, "halo": description.halo, "multiple": description.multiple, "fade": fade},
+        {
+            "in_size": np.array(size),
+            "out_starts": np.array([[span.start for span in pair] for pair in spans]),
+            "out_kept": np.array([[(span.keep.start, span.keep.stop) for span in pair] for pair in spans]),
+        },
+    )
 
 
 def _plan_spans(length: int, wanted: range, description: Description) -> list[Span]:

@@ -19,7 +19,8 @@ from burstport.media.live import read_live_photo
 from burstport.media.live_cover import display_p3
 from burstport.metrics import delta_e, psnr
 from burstport.models import build_model, load_model
-from burstport.runtime.live_pipeline import enhance_clip, enhance_live_photo, host_steps, record_inputs
+from burstport.runtime.live_pipeline import enhance_clip, enhance_live_photo
+from burstport.runtime.pipeline import pipeline_for, record_inputs
 from burstport.runtime.runners.pytorch import TorchEngine
 from burstport.scenes import Scene
 
@@ -162,18 +163,10 @@ def test_another_scenes_video_is_refused(engine, tmp_path):
 def test_recorded_inputs_and_host_steps_fit_the_entry_points(tmp_path, preset):
     network = build_model(f"lpenet:{preset}")
 
-    class Bundled:
-        """Stands in for a bundle, which is known only by its description and its entry points."""
-
-        description = network.description
-
-        def __getitem__(self, name):
-            return TorchEngine(network)[name]
-
-    recorded = record_inputs(Bundled(), read_live_photo(motion_photo(tmp_path / "a.jpg")), 2)
+    recorded = record_inputs(TorchEngine(network), [motion_photo(tmp_path / "a.jpg")], 2)
     for name, entry in network.entry_points().items():
         assert [array.shape for array in recorded[name][0]] == [tensor.shape for tensor in entry.make_inputs(Scene())]
-    for parameters, vectors in host_steps(network.description).values():
+    for parameters, vectors in pipeline_for(network.description).host_steps().values():
         assert json.loads(json.dumps(parameters)) == parameters
         assert all(np.isfinite(vector).all() for vector in vectors.values())
 

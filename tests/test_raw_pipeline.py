@@ -23,7 +23,7 @@ from burstport.errors import BurstportError
 from burstport.metrics import psnr
 from burstport.runtime import run
 from burstport.runtime.engine import open_engine
-from burstport.runtime.host_steps import record_inputs, write_host_steps
+from burstport.runtime.pipeline import pipeline_for, record_inputs
 from burstport.runtime.raw_pipeline import merge_burst
 from burstport.runtime.tiling import CrossFade, plan_tiles
 from burstport.scenes import Scene
@@ -50,7 +50,7 @@ def test_tiles_cover_the_picture_once_and_keep_their_halo(height, width, multipl
 def test_tiles_that_disagree_are_joined_by_a_slope(height, width, first):
     description, scale = replace(DESCRIPTION, halo=6), 4
     region = (range(min(first, height - 1), height), range(width))
-    fade, joined = CrossFade(description, scale), np.zeros((scale * height, scale * width), np.float32)
+    fade, joined = CrossFade(2, scale), np.zeros((scale * height, scale * width), np.float32)
     for tile in plan_tiles(height, width, description, region):
         level = np.random.default_rng([tile.rows.start, tile.columns.start]).integers(2)
         output = np.full((scale * description.tile,) * 2, level, np.float32)
@@ -114,7 +114,7 @@ def test_a_network_that_gives_nan_makes_no_photo():
 def test_recorded_inputs_are_what_a_run_feeds(tmp_path):
     write_burst(tmp_path, make_burst())
     engine = AveragingEngine()
-    recorded = record_inputs(engine, [tmp_path], most=3)["forward"]
+    recorded = record_inputs(engine, [tmp_path], max_tiles=3)["forward"]
     assert len({arguments[0].tobytes() for arguments in recorded}) == 3
     assert engine.forward(*recorded[0])[0].shape == (1, 3, 192, 192)
 
@@ -158,7 +158,7 @@ def test_the_default_model_gives_a_real_burst_libraws_colours_with_less_noise(sh
 @pytest.fixture(scope="module")
 def golden(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
-    steps = json.loads(json.dumps(write_host_steps(DESCRIPTION, folder)))["steps"]
+    steps = json.loads(json.dumps(pipeline_for(DESCRIPTION).write_host_steps(folder)))["steps"]
     return {step["name"]: {**step["parameters"], **np.load(folder / step["vectors"])} for step in steps}
 
 

@@ -17,8 +17,8 @@ MIN_SHARPNESS = 0.6
 MAX_STOPS_DARKER = 2.2  # beyond this a frame brings more noise than it takes away
 
 
-def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: bool = True) -> RegisteredBurst:
-    """The first frame, and the best of the others up to `most` in all. No more than that stay in memory."""
+def register_burst(frames: Iterable[Frame], max_frames: int, *, refuse_other_scenes: bool = True) -> RegisteredBurst:
+    """The first frame, and the best of the others up to `max_frames` in all. No more than that stay in memory."""
     others = iter(frames)
     base = next(others)
     noise, registrar = estimate_noise(base), None
@@ -39,12 +39,12 @@ def register_burst(frames: Iterable[Frame], most: int, *, refuse_other_scenes: b
             continue
         usable, sharpest = usable + 1, max(sharpest, (found.sharpness, frame.name))
         kept.append((frame, found))
-        if len(kept) >= most:
+        if len(kept) >= max_frames:
             del kept[int(np.argmin([_merit(found) for _, found in kept]))]
     if sharpest[1]:
         notes.append(f"{sharpest[1]} is sharper than the base frame. Passing it as --base may give a better photo.")
-    if usable > most:
-        notes.append(f"The network takes {most} frames, so the best {most} of {usable} were merged.")
+    if usable > max_frames:
+        notes.append(f"The network takes {max_frames} frames, so the best {max_frames} of {usable} were merged.")
     views = [View(base, Flow.constant()), *(View(frame, found.flow, found.brightness) for frame, found in kept)]
     typical = np.mean([astuple(each) for each in (noise, *(found.noise for _, found in kept))], axis=0)
     return RegisteredBurst(views, Noise(*typical.tolist()), exposure_gain(base), tuple(notes))

@@ -7,13 +7,13 @@ import numpy as np
 
 from burstport.errors import BurstportError
 from burstport.imaging import blur, luma, resize
-from burstport.live.moment import NEIGHBOURS
 
 if TYPE_CHECKING:  # reading needs av, which choosing does not
     from burstport.media.live import LivePhoto
 
+NEIGHBOURS = 8
 PREVIEW_SIDE = 720
-FARTHEST_NEIGHBOUR = 0.35  # seconds; across a longer gap the scene has moved on
+MAX_NEIGHBOUR_SECONDS = 0.35  # across a longer gap the scene has moved on
 _COMPARED = (96, 96)
 
 
@@ -43,7 +43,7 @@ def choose_frames(live: "LivePhoto", at: float | None) -> Choice:
 def nearest_in_time(times: np.ndarray, target: int) -> list[int]:
     gaps = np.abs(times - times[target]).round(4)
     order = np.argsort(gaps, kind="stable")[1 : NEIGHBOURS + 1]
-    return [int(index) for index in order if gaps[index] <= FARTHEST_NEIGHBOUR]
+    return [int(index) for index in order if gaps[index] <= MAX_NEIGHBOUR_SECONDS]
 
 
 def sharpness(preview: np.ndarray) -> float:

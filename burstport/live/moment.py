@@ -1,20 +1,24 @@
 """The host's work before the tiles: one frame of a Live Photo, with its neighbours and the cover laid onto it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
 
 from burstport.imaging import Size, fit_within, grid, luma, pixel_grid, resize, sample, scale_xy, size_of, to_unit
+from burstport.live.choice import NEIGHBOURS, Choice, choose_frames
 from burstport.live.colour import calibrate, likeness, local_correction, trust_in_cover
 from burstport.live.registration import COARSE_SIDE, MATCH_GRID, cover_flow, neighbour_flow
 
+if TYPE_CHECKING:  # reading needs av, which working on arrays does not
+    from burstport.media.live import LivePhoto
+
 THUMBNAIL = 2 * MATCH_GRID
-NEIGHBOURS = 8
+MIN_LIKENESS = 0.3  # of the cover and its own frame; less means another scene
 GUIDANCE_STRIDE = 8
-STRETCH = 0.8  # the most that the flow may change from one pixel to the next
+MAX_STRETCH = 0.8  # the most that the flow may change from one pixel to the next
 
 # The network's whole-picture stage: two (1, 3, THUMBNAIL, THUMBNAIL) pictures -> guidance and matches.
 Survey = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -124,6 +128,24 @@ def prepare(
     return Moment(cover, frame, to_cover, trust, cv2.LUT(own, curve), registered, thumbnails, guidance[0], alike)
 
 
+def prepare_live_photo(survey: Survey, live: "LivePhoto", choice: Choice) -> Moment:
+    """Decode the chosen frames and `prepare` them. Raises if the video shows another scene than the cover."""
+    frames = {}
+    for index, frame in live.frames([choice.target, *choice.neighbours]):
+        frame = live.in_cover_colours(frame)
+        frames[index] = frame if index == choice.target else luma(frame)
+    target, *neighbours = (frames[index] for index in (choice.target, *choice.neighbours))
+    anchor = None if choice.anchor == choice.target else live.frame(choice.anchor)
+    moment = prepare(survey, target, neighbours, live.cover.pixels, anchor)
+    if moment.likeness >= MIN_LIKENESS:
+        return moment
+    if live.cover_time is None:
+        raise live.wrong_video("they show different scenes")
+    del moment
+    live = replace(live, cover_time=None)  # the time that the file gives for the cover may be all that is wrong
+    return prepare_live_photo(survey, live, choice._replace(anchor=choose_frames(live, 0).anchor))
+
+
 def prepare_clip(survey: Survey, frames: Sequence[np.ndarray] | np.ndarray, cover: np.ndarray) -> Moment:
     """`prepare` for evenly spaced frames whose middle one is the target."""
     middle = len(frames) // 2
@@ -139,7 +161,9 @@ def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Regis
     inside = to_unit(cv2.inRange(positions, np.array([-1.0, -1.0]), np.array([width, height], float)))
     # Where the flow tears or folds, it lays down a smear of whatever lies between two places.
     for steps in ((1, 0), (0, 1)):
-        inside *= cv2.inRange(cv2.Sobel(flow, -1, *steps, scale=1 / 8), np.full(2, -STRETCH), np.full(2, STRETCH)) > 0
+        inside *= (
+            cv2.inRange(cv2.Sobel(flow, -1, *steps, scale=1 / 8), np.full(2, -MAX_STRETCH), np.full(2, MAX_STRETCH)) > 0
+        )
     return Registered(flow, sample(to_unit(cover), positions, cv2.INTER_CUBIC), inside)
 
 

@@ -1,12 +1,11 @@
 """Picking a capture's files out of what the user named."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from burstport.errors import BurstportError
-from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES
+from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES, is_live, plain_name
 from burstport.media.raw_exif import is_own_output
 
 RAW_SUFFIXES = {
@@ -17,7 +16,7 @@ RAW_SUFFIXES = {
 
 def natural_order(path: Path) -> tuple[list[str | int], str]:
     """A sort key that puts IMG_2 before img_10, however the name's accents are encoded."""
-    parts = re.split(r"([0-9]+)", unicodedata.normalize("NFD", path.stem).casefold())
+    parts = re.split(r"([0-9]+)", plain_name(path.stem))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
@@ -53,9 +52,21 @@ def raw_frames(files: Sequence[Path]) -> list[Path]:
 
 
 def live_files(files: Sequence[Path]) -> list[Path]:
-    """The stills and videos among `files`, less sidecars and earlier results; or all, if that leaves none."""
+    """The stills and videos among `files`, less sidecars and earlier results."""
     suffixes = STILL_SUFFIXES | VIDEO_SUFFIXES
-    return [path for path in files if path.suffix.lower() in suffixes and not is_own_output(path)] or list(files)
+    return [path for path in files if path.suffix.lower() in suffixes and not is_own_output(path)]
+
+
+def live_photos(files: Sequence[Path]) -> list[Path]:
+    """Those of `files` that belong to a Live or Motion Photo, other than the JPEG twins of a burst's RAW frames."""
+    frames = raw_frames(files)
+    twins = {_capture_name(path) for path in frames} if len(frames) > 1 else set()
+    return [path for path in live_files(files) if _capture_name(path) not in twins and is_live(path)]
+
+
+def _capture_name(path: Path) -> str:
+    """What the files of one shot share: PXL_1.MP.jpg and PXL_1.dng are both pxl_1."""
+    return plain_name(path.name).partition(".")[0]
 
 
 def base_first(frames: list[Path], base: int | str | Path | None) -> list[Path]:
@@ -65,9 +76,9 @@ def base_first(frames: list[Path], base: int | str | Path | None) -> list[Path]:
     wanted = Path(str(base))
     matches = (
         [path for path in frames if wanted.is_file() and path.samefile(wanted)]
-        or [path for path in frames if _plain(wanted.name) == _plain(path.name)]
+        or [path for path in frames if plain_name(wanted.name) == plain_name(path.name)]
         or [path for number, path in enumerate(frames, 1) if str(base) == str(number)]
-        or [path for path in frames if _plain(wanted.name) == _plain(path.stem)]
+        or [path for path in frames if plain_name(wanted.name) == plain_name(path.stem)]
     )
     if not matches:
         raise BurstportError(
@@ -75,7 +86,3 @@ def base_first(frames: list[Path], base: int | str | Path | None) -> list[Path]:
             f"Give a number from 1 to {len(frames)}, or a name such as {frames[0].name}."
         )
     return [matches[0], *(path for path in frames if path != matches[0])]
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()

@@ -9,6 +9,7 @@ from PIL import ImageCms
 
 from burstport.errors import BurstportError
 from burstport.media.live_container import (
+    MAX_FILE_BYTES,
     STILL_SUFFIXES,
     VIDEO_SUFFIXES,
     claims_video,
@@ -19,7 +20,6 @@ from burstport.media.live_container import (
 from burstport.media.live_cover import Cover, convert_profile, decode_cover, display_p3
 from burstport.media.video import Video
 
-MAX_FILE_BYTES = 500_000_000
 MAX_ENLARGEMENT = 12  # a 200 MP cover has 11.3 pixels to each of a 1440×1080 clip's
 MIN_SIDE = 32
 
@@ -50,6 +50,15 @@ class LivePhoto:
             raise BurstportError(
                 f"The colour profile in {self.sources[0]} is damaged. Copy the original from the phone again."
             ) from error
+
+    def wrong_video(self, reason: str) -> BurstportError:
+        still, clip = self.sources[0], self.video.source
+        video = (
+            f"The video in {still} does not belong to its picture"
+            if clip == still
+            else f"{clip} does not belong to {still}"
+        )
+        return BurstportError(f"{video}: {reason}. Use the unedited original from the phone.")
 
     def _cut_to_shape(self, frame: np.ndarray) -> np.ndarray:
         (height, width), shape = frame.shape[:2], self.cover.pixels.shape[1] / self.cover.pixels.shape[0]
@@ -85,16 +94,6 @@ def read_live_photo(paths: Sequence[str | Path] | str | Path) -> LivePhoto:
     return live
 
 
-def wrong_video(live: LivePhoto, reason: str) -> BurstportError:
-    still, clip = live.sources[0], live.video.source
-    video = (
-        f"The video in {still} does not belong to its picture"
-        if clip == still
-        else f"{clip} does not belong to {still}"
-    )
-    return BurstportError(f"{video}: {reason}. Use the unedited original from the phone.")
-
-
 def _still_and_clip(paths: list[Path]) -> tuple[Path, Path | None]:
     for path in paths:
         if not path.is_file():
@@ -123,10 +122,10 @@ def _read(path: Path) -> bytes:
 def _check_pairing(live: LivePhoto) -> None:
     identifier, exif = live.video.identifier, live.cover.exif
     if identifier and b"Apple iOS\0" in exif and identifier.encode() not in exif:
-        raise wrong_video(live, "their content identifiers differ")
+        raise live.wrong_video("their content identifiers differ")
     (height, width), (rows, columns) = live.cover.pixels.shape[:2], next(live.video.frames([0]))[1].shape[:2]
     sizes = f"it is {columns}×{rows} and the picture is {width}×{height}"
     if (height - width) * (rows - columns) < 0 or not 0.5 < (height / width) / (rows / columns) < 2:
-        raise wrong_video(live, sizes)
+        raise live.wrong_video(sizes)
     if min(height / rows, width / columns) > MAX_ENLARGEMENT or min(height, width, rows, columns) < MIN_SIDE:
-        raise wrong_video(live, f"{sizes}, too far apart or too small to enhance")
+        raise live.wrong_video(f"{sizes}, too far apart or too small to enhance")

@@ -10,6 +10,7 @@ from burstport.errors import BurstportError
 
 STILL_SUFFIXES = {".heic", ".heif", ".jpg", ".jpeg"}
 VIDEO_SUFFIXES = {".mov", ".mp4"}
+MAX_FILE_BYTES = 500_000_000
 
 _FILE_TYPE_BOX = re.compile(rb"\x00\x00\x00[\x10-\xff]ftyp")
 _BOX_NAME = re.compile(rb"[a-zA-Z0-9 ]{4}")
@@ -51,12 +52,22 @@ def declared_cover_time(data: bytes) -> float | None:
     return int(found[1]) / 1e6 if found else None
 
 
+def is_live(path: Path) -> bool:
+    """Whether a still has a video in it or beside it, or a video has its still beside it. Nothing is decoded."""
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return partner(path, STILL_SUFFIXES) is not None
+    if partner(path, VIDEO_SUFFIXES):
+        return True
+    return path.stat().st_size <= MAX_FILE_BYTES and _FILE_TYPE_BOX.search(path.read_bytes(), 1) is not None
+
+
 def partner(path: Path, suffixes: set[str]) -> Path | None:
     """The file beside `path` with its name and one of `suffixes`, in any case. HEIC wins over a JPEG twin."""
     twins = [each for each in path.parent.iterdir() if each.suffix.lower() in suffixes and each.is_file()]
-    twins = [each for each in twins if _plain(each.stem) == _plain(path.stem)]
+    twins = [each for each in twins if plain_name(each.stem) == plain_name(path.stem)]
     return min(twins, key=lambda each: (each.stem != path.stem, each.suffix.lower()), default=None)
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def plain_name(name: str) -> str:
+    """A file name without the differences of case and of how accents are encoded."""
+    return unicodedata.normalize("NFD", name).casefold()

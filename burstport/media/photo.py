@@ -1,5 +1,6 @@
 """A finished picture, and the files that it can be saved as."""
 
+import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Photo:
         check_destination(path, overwrite=overwrite, inputs=self.sources)
         exif = exif_to_keep(self.exif, location=keep_location)
         profile = self.profile or _srgb_profile()
-        with whole_file(path) as scratch:
+        with whole_file(path, overwrite=overwrite) as scratch:
             if kind == "DNG":
                 write_dng(scratch, self._with_16_bits(), exif, self.camera or profile)
             elif kind == "TIFF":
@@ -46,13 +47,21 @@ class Photo:
                 _write_heic(scratch, self._with_8_bits(), exif, profile)
             else:
                 options = {"quality": _JPEG_QUALITY, "subsampling": 0} if kind == "JPEG" else {"compress_level": 1}
-                Image.fromarray(self._with_8_bits()).save(scratch, kind, icc_profile=profile, exif=exif, **options)
+                with _CheckedWriter(io.FileIO(scratch, "w")) as file:
+                    Image.fromarray(self._with_8_bits()).save(file, kind, icc_profile=profile, exif=exif, **options)
 
     def _with_8_bits(self) -> np.ndarray:
         return self.pixels if self.pixels.dtype == np.uint8 else cv2.convertScaleAbs(self.pixels, alpha=1 / 257)
 
     def _with_16_bits(self) -> np.ndarray:
         return self.pixels if self.pixels.dtype == np.uint16 else np.multiply(self.pixels, 257, dtype=np.uint16)
+
+
+class _CheckedWriter(io.BufferedWriter):
+    """Hides its descriptor. Given one, Pillow writes to it directly, and misses a last write that was cut short."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation
 
 
 def output_format(path: Path, *, linear: bool = False) -> str:

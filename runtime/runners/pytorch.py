@@ -1,22 +1,24 @@
 """A built-in network in eager PyTorch, behind the same interface as a bundle."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
 from burstport.models import Network
-
-from ..engine import Method
+from burstport.torch_internals import tree_leaves
 
 
 class TorchEngine:
+    fixed_size = False
+
     def __init__(self, network: Network, threads: int | None = None) -> None:
         self.network = network.eval()
         self.description = network.description
         if threads:
             torch.set_num_threads(threads)
 
-    def __getitem__(self, entry_point: str) -> Method:
+    def __getitem__(self, entry_point: str) -> Callable[..., list[np.ndarray]]:
         module = self.network.entry_points()[entry_point].module
 
         @torch.inference_mode()

@@ -6,17 +6,15 @@ from burstport.burst import colour, gather, motion_fit, selection
 from burstport.burst.frame import SAMPLED_CELLS, Frame, pack, unpack
 from burstport.burst.simulate import simulate_burst
 from burstport.description import Description
+from burstport.host_step import HostStep
 from burstport.scenes import Scene
 
-from .tiling import FADE, plan_tiles
-
-Step = tuple[dict, dict[str, np.ndarray]]
 _CELLS, _FRAMES = 32, 3
 _BLACK, _WHITE = (510.0, 512.0, 513.0, 515.0), 16383.0
 
 
-def host_steps(description: Description) -> dict[str, Step]:
-    """In the order that they run. Arrays named in_* go into a step, and those named out_* come out of it."""
+def host_steps(description: Description, tiling: HostStep) -> dict[str, HostStep]:
+    """The steps in the order that they run, with `tiling` in its place among them."""
     simulated = simulate_burst(Scene(seed=1).draw(4 * _CELLS, 4 * _CELLS), frames=_FRAMES, stops_under=1, shift=4)
     levels = np.rint(np.moveaxis(simulated.frames, 1, -1) * np.subtract(_WHITE, _BLACK) + _BLACK).astype(np.uint16)
     mosaics = np.stack([unpack(cells) for cells in levels])
@@ -27,15 +25,13 @@ def host_steps(description: Description) -> dict[str, Step]:
     flows = np.stack([view.flow.at(everywhere, everywhere) for view in burst.views])
     noise, gain = np.array([burst.noise.shot, burst.noise.read]), np.array(burst.gain)
     arguments = gather.network_inputs(burst, description, corner, corner)
-    picture = (3 * description.tile + 1, description.tile // 2)
-    spans = [(tile.rows, tile.columns) for tile in plan_tiles(*picture, description)]
 
     return {
-        "unpack": (
+        "unpack": HostStep(
             {"planes": ["R", "G of the red row", "G of the blue row", "B"]},
             {"in_mosaics": mosaics, "in_black": np.array(_BLACK), "in_white": np.array(_WHITE), "out_planes": planes},
         ),
-        "measure": (
+        "measure": HostStep(
             {
                 "gain_target": gather.GAIN_TARGET,
                 "gain_percentile": gather.GAIN_PERCENTILE,
@@ -44,7 +40,7 @@ def host_steps(description: Description) -> dict[str, Step]:
             },
             {"in_base": planes[0], "out_gain": gain, "out_noise": noise},
         ),
-        "register": (
+        "register": HostStep(
             {
                 "quadratic_evidence": motion_fit.QUADRATIC_EVIDENCE,
                 "local_evidence": motion_fit.LOCAL_EVIDENCE,
@@ -55,20 +51,8 @@ def host_steps(description: Description) -> dict[str, Step]:
             },
             {"in_planes": planes, "out_flows": flows, "true_flows": simulated.flows},
         ),
-        "tile": (
-            {
-                "tile": description.tile,
-                "halo": description.halo,
-                "multiple": description.multiple,
-                "fade": min(FADE, description.halo // 2),
-            },
-            {
-                "in_size": np.array(picture),
-                "out_starts": np.array([[span.start for span in pair] for pair in spans]),
-                "out_kept": np.array([[(span.keep.start, span.keep.stop) for span in pair] for pair in spans]),
-            },
-        ),
-        "gather": (
+        "tile": tiling,
+        "gather": HostStep(
             {"frames": description.frames, "registered": description.registered, "clipped": gather.CLIPPED},
             {
                 "in_planes": planes,
@@ -85,7 +69,7 @@ def host_steps(description: Description) -> dict[str, Step]:
     }
 
 
-def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
+def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> HostStep:
     camera = colour.exposed(colour.CameraColour(simulated.white_balance, simulated.to_srgb), base.sample())
     # Cubed, to favour shadows; and past both ends of the range, as a network's output can be.
     output = (np.random.default_rng(0).uniform(-0.2, 1.05, (3, 16, 16)) ** 3 * gain).astype(np.float32)
@@ -96,15 +80,18 @@ def _finish(base: Frame, simulated: colour.CameraColour, gain: float) -> Step:
         "shoulder": colour.SHOULDER,
         "curve": "BT.709",
     }
-    return parameters, {
-        "in_output": output,
-        "in_gain": np.array(gain),
-        "in_base": np.moveaxis(base.sample(), -1, 0),
-        "in_white_balance": camera.white_balance,
-        "in_to_srgb": camera.to_srgb,
-        "in_saturation": np.array(camera.saturation),
-        "out_brightness": np.array(camera.brightness),
-        "out_peak": np.array(camera.peak),
-        "out_linear": colour.to_uint16(np.ascontiguousarray(np.moveaxis(linear, 0, -1))),
-        "out_srgb": colour.finish(linear, camera),
-    }
+    return HostStep(
+        parameters,
+        {
+            "in_output": output,
+            "in_gain": np.array(gain),
+            "in_base": np.moveaxis(base.sample(), -1, 0),
+            "in_white_balance": camera.white_balance,
+            "in_to_srgb": camera.to_srgb,
+            "in_saturation": np.array(camera.saturation),
+            "out_brightness": np.array(camera.brightness),
+            "out_peak": np.array(camera.peak),
+            "out_linear": colour.to_uint16(np.ascontiguousarray(np.moveaxis(linear, 0, -1))),
+            "out_srgb": colour.finish(linear, camera),
+        },
+    )

@@ -6,31 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from burstport.description import Description
+from burstport.host_step import HostStep
 from burstport.imaging import luma, pixel_grid, resize, size_of, to_unit
 from burstport.live import choice, colour, moment, registration
 from burstport.live.simulation import scene_clip
 from burstport.scenes import Scene
 
-Step = tuple[dict[str, Any], dict[str, np.ndarray]]
 _SIDE = 128
 
 
-def host_steps(description: Description) -> dict[str, Step]:
-    """Each step in the order that it runs, on a small generated clip. docs/live-photos.md defines them."""
+def unregistered_steps() -> dict[str, HostStep]:
+    """The steps for a network that does its own matching and colour."""
+    frames = scene_clip(Scene(seed=1), _SIDE, _SIDE).frames
+    target = frames[len(frames) // 2]
+    halving = _step({}, dict(frame=target), dict(half=resize(target, (_SIDE // 2,) * 2)))
+    return {"choose_frames": _choose_frames(target), "halve_frames": halving}
+
+
+def registered_steps() -> dict[str, HostStep]:
+    """Each step in the order that it runs, on a small generated clip. docs/live-host-steps.md defines them."""
     clip = scene_clip(Scene(seed=1), _SIDE, _SIDE)
     middle = len(clip.frames) // 2
     target, cover = clip.frames[middle], clip.cover
-    times = np.cumsum([0, 33, 33, 75, 33, 691, 33, 33, 40, 33, 33, 33]) / 1000
-    steps = {
-        "choose_frames": _step(
-            dict(preview_side=choice.PREVIEW_SIDE, farthest_neighbour_seconds=choice.FARTHEST_NEIGHBOUR),
-            dict(preview=target, times=times, target=6),
-            dict(sharpness=choice.sharpness(target), neighbours=choice.nearest_in_time(times, 6)),
-        )
-    }
-    if not description.registered:
-        return steps | {"halve_frames": _step({}, dict(frame=target), dict(half=resize(target, (_SIDE // 2,) * 2)))}
 
     # Each patch matched to its own place, so that the vectors hold for any weights.
     grid, patch = registration.MATCH_GRID, registration.MATCH_PATCH
@@ -45,7 +42,8 @@ def host_steps(description: Description) -> dict[str, Step]:
     neighbour, flow = made.neighbours[0]
     sources = dict(frame=made.frame, cover=cover, cover_flow=made.flow, trust=made.trust, luma=made.luma)
     tile = made.tile(*window)
-    return steps | {
+    return {
+        "choose_frames": _choose_frames(target),
         "thumbnail": _step(dict(side=moment.THUMBNAIL), dict(picture=cover), dict(thumbnail=moment.thumbnail(cover))),
         "register_cover": _step(
             dict(match_grid=grid, match_patch=patch, level_sides=[*registration.LEVEL_SIDES, registration.FINE_SIDE]),
@@ -84,6 +82,16 @@ def host_steps(description: Description) -> dict[str, Step]:
     }
 
 
-def _step(parameters: dict[str, Any], inputs: dict[str, Any], outputs: dict[str, Any]) -> Step:
+def _choose_frames(preview: np.ndarray) -> HostStep:
+    times = np.cumsum([0, 33, 33, 75, 33, 691, 33, 33, 40, 33, 33, 33]) / 1000
+    return _step(
+        dict(preview_side=choice.PREVIEW_SIDE, farthest_neighbour_seconds=choice.MAX_NEIGHBOUR_SECONDS),
+        dict(preview=preview, times=times, target=6),
+        dict(sharpness=choice.sharpness(preview), neighbours=choice.nearest_in_time(times, 6)),
+    )
+
+
+def _step(parameters: dict[str, Any], inputs: dict[str, Any], outputs: dict[str, Any]) -> HostStep:
     sides = {"in": inputs, "out": outputs}
-    return parameters, {f"{side}_{name}": np.asarray(value) for side in sides for name, value in sides[side].items()}
+    vectors = {f"{side}_{name}": np.asarray(value) for side in sides for name, value in sides[side].items()}
+    return HostStep(parameters, vectors)
