@@ -3,7 +3,6 @@
 This module is copied to boards, so importing it needs only Python 3.10's standard library.
 """
 
-import errno
 import os
 import re
 import secrets
@@ -14,11 +13,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, is_out_of_space
 
 _SCRATCH_NAME = re.compile(r"\.partial-[0-9a-f]{8}(\.[^.]+)?")
 _STALE_FILE_SECONDS = 3600  # a scratch file has no lock, but no writer leaves one untouched for this long
-_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class DiskFullError(BurstportError, OSError):
@@ -110,10 +108,10 @@ def whole_folder(
 def _reporting_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        if error.errno not in _OUT_OF_SPACE:
+    except Exception as error:
+        if not is_out_of_space(error):
             raise
-        cause = os.strerror(error.errno).lower()
+        cause = getattr(error, "strerror", None) or "No space left on device"
         raise DiskFullError(f"Cannot write {path}: {cause}. Free some space, or choose another disk.") from error
 
 

@@ -1,11 +1,14 @@
 """The `burstport` command. Each command imports its stage only when it runs, so that --help is instant."""
 
+import importlib.metadata
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
-from burstport.errors import BurstportError
+from burstport.errors import user_message
+from burstport.torch_internals import PYTREE_LOGGER
 
 from . import bench, demo, devices, evaluate, export, report, run, train, tune, verify
 
@@ -21,11 +24,29 @@ for module in COMMANDS:
     module.register(app)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"burstport {importlib.metadata.version('burstport')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # Importing torchao logs a deprecation of its own, which users can do nothing about.
-    logging.getLogger("torch.utils._pytree").addFilter(lambda record: "Enum subclass" not in record.getMessage())
+    logging.getLogger(PYTREE_LOGGER).addFilter(lambda record: "Enum subclass" not in record.getMessage())
     try:
         app()
-    except (BurstportError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except Exception as error:
+        message = user_message(error)
+        if message is None:  # a fault of ours, whose traceback belongs in a bug report
+            raise
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)

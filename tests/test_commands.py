@@ -1,11 +1,15 @@
 """The command line, from a user's file to a report."""
 
+import errno
 import json
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +54,42 @@ def test_help_imports_no_pytorch():
     code = "import sys; from burstport.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "demo" in words and not {"torch", "numpy"} & set(words)
+
+
+def test_the_version_is_the_projects(burstport):
+    version = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    assert burstport("--version") == (0, f"burstport {version}\n", "")
+
+
+def fail_on_a_full_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def fail_without_a_word():
+    raise OSError
+
+
+@pytest.mark.parametrize(
+    ("fail", "cause"),
+    [
+        (lambda: np.empty(2**60, np.uint8), "ran out of memory"),
+        (lambda: torch.empty(2**60, dtype=torch.uint8), "ran out of memory"),
+        (lambda: cv2.resize(np.zeros((2, 2)), (2**29, 2**29)), "ran out of memory"),
+        (fail_on_a_full_disk, "disk is full"),
+        (fail_without_a_word, "Error: OSError"),
+        (lambda: Path("absent").read_text(), "absent: No such file"),
+    ],
+)
+def test_what_the_computer_lacks_exits_2_with_its_cause(burstport, monkeypatch, fail, cause):
+    monkeypatch.setattr("burstport.runtime.photo.run", lambda *_, **__: fail())
+    code, out, error = burstport("run", "burst", "-o", "photo.jpg")
+    assert (code, out) == (2, "") and cause in error
+
+
+def test_a_fault_of_ours_keeps_its_traceback(burstport, monkeypatch):
+    monkeypatch.setattr("burstport.runtime.photo.run", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        burstport("run", "burst", "-o", "photo.jpg")
 
 
 def test_from_a_file_to_a_report(burstport):
@@ -113,3 +153,4 @@ def test_the_demo(burstport):
     gains = [float(gain) for gain in re.findall(r" ([+-]\d+\.\d) ", out)]
     assert code == 0 and len(gains) == 9 and min(gains) > 0
     assert len(list(Path("demo").glob("*.png"))) == 3 and Path("demo/report.html").is_file()
+    assert sum(path.stat().st_size for path in Path("demo").rglob("*")) < 150e6

@@ -14,7 +14,7 @@ from burstport.imaging import resize, to_unit
 from ..engine import Engine
 from ..pipeline import pipeline_for
 
-CREDIT = "Photograph by danielbuechele on Flickr, CC BY 2.0, as shipped with scikit-learn."
+CREDIT = "A simulated capture, at 200%, of a photograph by danielbuechele on Flickr (CC BY 2.0)."
 ZOOM = 2
 _CAPTION_HEIGHT = 28
 _REDUCED_SIZE = (288, 432)  # two thirds of the JPEG's, which averages its blocks away
