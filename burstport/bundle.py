@@ -2,24 +2,31 @@
 
 import hashlib
 import json
-import shutil
+import os
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from burstport.description import Description, OutputKind
-from burstport.errors import BurstportError
-from burstport.files import whole_folder
+from burstport.errors import BurstportError, describe_error
+from burstport.files import check_destination, visible_entries, whole_folder
+from burstport.signature import Picture
+from burstport.vectors import Case, read_case
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no packed golden vectors, ties or picture encodings, and opens as it is
 MANIFEST = "manifest.json"
 RESULTS = "results"  # a folder for what is measured later, which the manifest does not cover
+TRACED = "traced"  # the golden case that the network was traced with
+PRECISIONS = ("fp32", "fp16", "int8", "int8-weights", "palettized")
+_ARTIFACT_SUFFIXES = (".mlpackage", ".onnx", ".pte")
+_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,17 @@ class TensorSpec:
     shape: list[int]
     dtype: str
     kind: OutputKind = "tensor"
-    layout: str = "row-major"  # of `shape` as written; never channels-last
+    layout: str = "row-major"  # the order in memory of `shape` as written
+    picture: Picture | None = None  # of a user's network; the built-in ones use NCHW in 0…1
+    assumed: bool = False  # `kind` and `picture` were inferred from values, not declared
+
+    def as_picture(self) -> Picture | None:
+        if self.kind not in ("linear", "display"):
+            return None
+        return self.picture or Picture(linear=self.kind == "linear")
+
+    def meaning(self) -> str:
+        return str(self.as_picture() or ("integers" if self.kind == "index" else "plain numbers"))
 
 
 @dataclass(frozen=True)
@@ -62,7 +79,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Of weights that the artifact holds byte for byte."""
+    """A checksum of one layer's weights, which the artifact holds byte for byte."""
 
     module: str
     start: str  # the first bytes, in hexadecimal
@@ -127,20 +144,6 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Case:
-    """Inputs for one entry point, and what PyTorch makes of them."""
-
-    name: str
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
-
-    def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {f"input_{at}": array for at, array in enumerate(self.inputs)}
-        arrays |= {f"output_{at}": array for at, array in enumerate(self.outputs)}
-        np.savez(path, allow_pickle=False, **arrays)
-
-
-@dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
@@ -152,10 +155,7 @@ class Bundle:
         path = Path(folder) / MANIFEST
         if not path.is_file():
             raise BurstportError(f"{folder} is not a bundle: it has no {MANIFEST}. Make one with `burstport export`.")
-        try:
-            return cls(Path(folder), _parse(json.loads(path.read_text(encoding="utf-8")), path))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise BurstportError(f"{path} is damaged ({_first_lines(error)}). Export the bundle again.") from error
+        return cls(Path(folder), read_manifest(path))
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -165,9 +165,21 @@ class Bundle:
         return {name: self.path(entry.artifact) for name, entry in self.manifest.entry_points.items()}
 
     def path(self, relative: str) -> Path:
+        """Return the path of one of the bundle's files or folders, and refuse one that leads outside the bundle.
+
+        Download caches keep each file as a link into a store. Such a link is followed if the file that it leads to
+        has the hash in the manifest, so a bundle cannot reach a file whose content its author did not already know.
+        """
+        if not _is_relative(relative):
+            raise DamagedManifest(self.folder / MANIFEST, f"{relative} lies outside the bundle")
         path = self.folder / relative
-        if not path.resolve().is_relative_to(self.folder.resolve()):
-            raise BurstportError(f"{self.folder / MANIFEST} points outside its bundle, at {relative}. Export it again.")
+        for part in (path, *path.rglob("*")):
+            name = part.relative_to(self.folder).as_posix()
+            if not Path(os.path.realpath(part)).is_relative_to(self.folder.resolve()) and not self._is_intact(name):
+                raise BurstportError(
+                    f"{name} leads outside the bundle {self.folder}, and not to the file that was exported. "
+                    "Export or copy the bundle again."
+                )
         return path
 
     def tuned_threads(self, chip: str) -> int | None:
@@ -182,53 +194,156 @@ class Bundle:
 
     def golden(self, entry_point: str, case: str) -> Case:
         entry = self.entry(entry_point)
+        if case not in entry.golden:
+            raise BurstportError(f"{self.folder} has no golden case {case!r}. It has: {', '.join(entry.golden)}.")
         path = self.path(entry.golden[case])
         try:
-            with np.load(path, allow_pickle=False) as arrays:
-                inputs = [arrays[f"input_{at}"] for at in range(len(entry.inputs))]
-                return Case(case, inputs, [arrays[f"output_{at}"] for at in range(len(entry.outputs))])
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
-            raise BurstportError(f"{path} is missing or damaged. Export the bundle again.") from error
+            found = read_case(case, path, len(entry.inputs), len(entry.outputs))
+        except (OSError, ValueError, KeyError, EOFError, TypeError, BadZipFile, zlib.error) as error:
+            raise BurstportError(f"{path} is missing, damaged or not as the manifest says. Export it again.") from error
+        for spec, array in zip(entry.inputs + entry.outputs, found.inputs + found.outputs, strict=True):
+            if (list(array.shape), array.dtype.name) != (spec.shape, spec.dtype):
+                raise BurstportError(
+                    f"{self.folder / MANIFEST} says that {spec.name} is {spec.dtype} {tuple(spec.shape)}, but it was "
+                    f"exported as {array.dtype} {array.shape}. Export the bundle again, and do not edit its manifest."
+                )
+        return found
 
     def changed_files(self, under: str = "") -> list[str]:
-        """The files, of those whose path starts with `under`, that are not as they were exported."""
-        expected = {name: digest for name, digest in self.manifest.files.items() if name.startswith(under)}
-        return [
-            name for name in expected if not self.path(name).is_file() or _digest(self.path(name)) != expected[name]
-        ]
+        """List the files that are not as they were exported, among those whose path starts with `under`."""
+        return [name for name in self.manifest.files if name.startswith(under) and not self._is_intact(name)]
+
+    def _is_intact(self, name: str) -> bool:
+        path = self.folder / name
+        return name in self.manifest.files and path.is_file() and _digest(path) == self.manifest.files[name]
 
 
 def describe_tensors(names: Iterable[str], arrays: Iterable[np.ndarray]) -> list[TensorSpec]:
     return [TensorSpec(name, list(x.shape), x.dtype.name) for name, x in zip(names, arrays, strict=True)]
 
 
-@contextmanager
-def whole_bundle(out: Path) -> Iterator[Path]:
-    """Like `whole_folder`, but the results of a bundle that it replaces are kept."""
-    with whole_folder(out) as folder:
-        yield folder
-        if (out / RESULTS).is_dir():
-            shutil.copytree(out / RESULTS, folder / RESULTS, dirs_exist_ok=True)
+def whole_bundle(out: Path, *, overwrite: bool = False) -> AbstractContextManager[Path]:
+    """Yield a scratch folder that becomes the bundle `out`. Of what `out` holds, only an earlier export is deleted."""
+    first_look = True
+
+    def replaceable() -> list[str]:
+        nonlocal first_look
+        # What the user saves there during the export just stays.
+        names = replaceable_files(out, overwrite=overwrite, allow_other_files=not first_look)
+        first_look = False
+        return names
+
+    return whole_folder(out, replaceable, last=MANIFEST)
+
+
+def replaceable_files(out: Path, *, overwrite: bool, allow_other_files: bool = False) -> list[str]:
+    """List the files that an earlier export wrote in `out`, or refuse `out` as the place for a new bundle."""
+    is_bundle = (out / MANIFEST).is_file()
+    try:
+        names = [MANIFEST, *read_manifest(out / MANIFEST).files] if is_bundle else []
+    except DamagedManifest:  # or another program's
+        names = _usual_files(out)
+    if out.is_file() or (is_bundle and not names):
+        raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
+    if is_bundle:
+        check_destination(out, overwrite=overwrite)
+    if out.is_dir() and not allow_other_files and visible_entries(out):
+        if not is_bundle:
+            raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
+        for path in out.rglob("*"):
+            name = path.relative_to(out).as_posix()
+            is_spared = path.is_symlink() or "/." in f"/{name}" or name.startswith(f"{RESULTS}/")
+            if path.is_file() and name not in names and not is_spared:
+                raise BurstportError(f"{path} is no part of the bundle {out}. Move that file, or choose a new folder.")
+    return names
+
+
+def _usual_files(folder: Path) -> list[str]:
+    """The files under the names that export gives, for a bundle whose manifest cannot list them."""
+    references = list(folder.glob("reference/*.safetensors"))
+    if not references or not (folder / "golden").is_dir():
+        return []
+    found = [folder / MANIFEST, *references, *folder.glob("host_steps/*.npz")]
+    for name in (path.stem for path in references):
+        found += folder.glob(f"golden/{name}-*.npz")
+        for artifact in (folder / f"{name}{suffix}" for suffix in _ARTIFACT_SUFFIXES):
+            found += (artifact, *artifact.rglob("*"))
+    return [path.relative_to(folder).as_posix() for path in found if path.is_file()]
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Seal a finished bundle: hash its files into the manifest, and write that."""
+    """Finish a bundle: hash its files into `manifest`, and write that."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
     manifest.files.update({path.relative_to(folder).as_posix(): _digest(path) for path in files})
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(manifest)}, indent=1)
     (folder / MANIFEST).write_text(text, encoding="utf-8")
 
 
+class DamagedManifest(BurstportError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Export the bundle again, with --overwrite.")
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise DamagedManifest(path, f"it is not JSON: {describe_error(error)}") from error
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise DamagedManifest(path, "it has no format_version")
+    if version > FORMAT_VERSION:
+        raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
+    try:
+        manifest = TypeAdapter(Manifest).validate_python(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DamagedManifest(path, f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from error
+    except BurstportError as error:
+        raise DamagedManifest(path, describe_error(error)) from error
+    if cause := next(_contradictions(manifest), None):
+        raise DamagedManifest(path, cause)
+    return manifest
+
+
+def _contradictions(manifest: Manifest) -> Iterator[str]:
+    """Yield what is wrong with a manifest whose fields all have the right types, as after editing by hand."""
+    if manifest.precision not in PRECISIONS:
+        yield f"there is no precision {manifest.precision!r}"
+    if "forward" not in manifest.entry_points:
+        yield "it has no entry point called forward"
+    yield from (f"{name} lies outside the bundle" for name in manifest.files if not _is_relative(name))
+    for name, entry in manifest.entry_points.items():
+        if not entry.golden or not entry.outputs:
+            yield f"{name} has no golden cases or no outputs"
+        for file in (entry.artifact, entry.reference, entry.simulation or entry.reference, *entry.golden.values()):
+            if not _is_relative(file):
+                yield f"{file} lies outside the bundle"
+            if not any(listed == file or listed.startswith(f"{file}/") for listed in manifest.files):
+                yield f"it has no hash of {file}"
+        for spec in entry.inputs + entry.outputs:
+            picture = spec.as_picture()
+            if (
+                spec.dtype not in _DTYPES
+                or min(spec.shape, default=0) < 0
+                or (picture and not picture.fits(spec.shape))
+            ):
+                yield f"{spec.name} cannot be {spec.dtype} {tuple(spec.shape)}, holding {spec.meaning()}"
+        if any(len(x.start) % 2 or x.start.strip("0123456789abcdef") for x in entry.fingerprints):
+            yield f"a fingerprint of {name} is not hexadecimal"
+    if (described := manifest.description) is not None:
+        if min(described.frames, described.scale, described.multiple, described.tile, described.halo + 1) < 1:
+            yield "its description holds a size that is not positive"
+        if not any(spec.shape[-2:] == [described.tile] * 2 for spec in manifest.entry_points["forward"].inputs):
+            yield f"no input has the size of its tile, {described.tile}"
+
+
+def _is_relative(name: str) -> bool:
+    """Whether a path stays inside the folder that it starts from, on any system."""
+    path = PureWindowsPath(name)  # which splits at both kinds of slash
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _parse(fields: dict[str, Any], path: Path) -> Manifest:
-    if fields.pop("format_version") > FORMAT_VERSION:
-        raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
-    return TypeAdapter(Manifest).validate_python(fields)
-
-
-def _first_lines(error: Exception) -> str:
-    return " ".join(str(error).split("[")[0].split())

@@ -10,6 +10,7 @@ from burstport.errors import BurstportError
 
 from .export_options import (
     Calibration,
+    InputShapes,
     Model,
     Options,
     Output,
@@ -18,11 +19,12 @@ from .export_options import (
     TargetName,
     Weights,
     parse_options,
+    parse_shapes,
 )
 from .output import progress, results
 
 if TYPE_CHECKING:
-    from burstport.bundle import Manifest, Quantization
+    from burstport.bundle import Entry, Manifest, Quantization
 
 
 def register(app: typer.Typer) -> None:
@@ -36,6 +38,7 @@ def export(
     precision: Precision = None,
     weights: Weights = None,
     tile: Annotated[int | None, typer.Option(help="Side of a built-in network's tile.")] = None,
+    input_shape: InputShapes = None,
     calibration: Calibration = None,
     max_drop: Annotated[
         float | None, typer.Option(metavar="DB", help="Keep the fewest layers in float that lose no more than this.")
@@ -56,7 +59,8 @@ def export(
     options = check_request(
         output, target, precision, overwrite=overwrite, options=choices, calibrated=bool(calibration), max_drop=max_drop
     ).options
-    module, inputs = open_program(model, weights)
+    program = open_program(model, weights, parse_shapes(input_shape))
+    module, inputs = program.module, program.example_inputs
     if tile is not None:
         if not isinstance(module, Network) or inputs is not None:
             raise BurstportError("--tile is for the built-in networks. Yours is exported at its example inputs' size.")
@@ -69,6 +73,7 @@ def export(
                 output,
                 target,
                 precision,
+                signature=program.signature,
                 calibration=calibration or None,
                 max_drop=max_drop,
                 overwrite=overwrite,
@@ -90,12 +95,25 @@ def _summarize(output: Path, manifest: "Manifest") -> None:
     for name, entry in manifest.entry_points.items():
         calls = "" if entry.delegate_calls is None else f", delegate calls: {entry.delegate_calls}"
         results.print(f"  {name}: {entry.multiply_adds / 1e6:,.0f} M multiply-adds{calls}")
-        for stray in entry.outside_delegate:
-            results.print(
-                f"    outside the delegate: {stray.count} × {stray.operator} in {stray.module or 'the network'}"
-            )
+        if manifest.description is None:
+            _summarize_tensors(entry)
+        for op in entry.outside_delegate:
+            results.print(f"    outside the delegate: {op.count} × {op.operator} in {op.module or 'the network'}")
         if entry.quantization:
             _summarize_precision(entry.quantization)
+
+
+def _summarize_tensors(entry: "Entry") -> None:
+    from ..runtime.parity.verify import ONLY_TRACED
+
+    specs = entry.inputs + entry.outputs
+    for spec in specs:
+        how = "assumed to be" if spec.assumed else "declared as"
+        results.print(f"    {spec.name}: {spec.dtype} {tuple(spec.shape)}, {how} {spec.meaning()}", soft_wrap=True)
+    if any(spec.assumed for spec in specs):
+        results.print("    If an assumption is wrong, return a burstport.export.Signature from the build function.")
+    if entry.inputs and len(entry.golden) == 1:
+        progress.print(f"Warning: this bundle will not pass `verify` as it is. {ONLY_TRACED}", soft_wrap=True)
 
 
 def _summarize_precision(chosen: "Quantization") -> None:

@@ -1,5 +1,6 @@
 """Arguments that `export` and `tune` share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,12 @@ Calibration = Annotated[
 Options = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A choice that the target offers. Repeat for more.")
 ]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="1x3x256x256", help="The size to export a .pt2 file with dynamic shapes at. One for each input."
+    ),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier bundle.")]
 
 
@@ -36,3 +43,10 @@ def parse_options(texts: list[str] | None) -> dict[str, str]:
             raise BurstportError(f"Write --option as NAME=VALUE, not {text}.")
         options[name.strip()] = choice.strip()
     return options
+
+
+def parse_shapes(texts: list[str] | None) -> list[tuple[int, ...]]:
+    for text in texts or ():
+        if not re.fullmatch(r"[1-9][0-9]{0,8}(x[1-9][0-9]{0,8})*", text):
+            raise BurstportError(f"Write --input-shape as sizes joined by x, such as 1x3x256x256; not {text!r}.")
+    return [tuple(map(int, text.split("x"))) for text in texts or ()]

@@ -10,9 +10,9 @@ import typer
 from burstport.errors import user_message
 from burstport.torch_internals import PYTREE_LOGGER
 
-from . import bench, demo, devices, evaluate, export, report, run, train, tune, verify
+from . import bench, demo, devices, evaluate, export, report, run, train, tune, vectors, verify
 
-COMMANDS = (demo, train, evaluate, export, verify, bench, tune, devices, run, report)
+COMMANDS = (demo, train, evaluate, export, verify, bench, tune, devices, run, report, vectors)
 
 app = typer.Typer(
     help="Train, export, verify and time burst-photography networks for phones.",

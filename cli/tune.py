@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from .devices import working_on
 from .export_options import (
     Calibration,
+    InputShapes,
     Model,
     Options,
     Output,
@@ -17,6 +18,7 @@ from .export_options import (
     TargetName,
     Weights,
     parse_options,
+    parse_shapes,
 )
 from .options import DeviceName, Json
 from .output import print_json, results
@@ -37,6 +39,7 @@ def tune(
     ] = None,
     threads: Annotated[list[int] | None, typer.Option(help="A thread count to try likewise.")] = None,
     weights: Weights = None,
+    input_shape: InputShapes = None,
     calibration: Calibration = None,
     option: Options = None,
     overwrite: Overwrite = False,
@@ -47,10 +50,10 @@ def tune(
     from ..export.programs import open_program
 
     settings: dict[str, Any] = {"calibration": calibration or None, "overwrite": overwrite, **parse_options(option)}
-    module, inputs = open_program(model, weights)
+    program = open_program(model, weights, parse_shapes(input_shape))
     with working_on(device) as (chosen, say):
-        settings |= {"device": chosen, "tiles": tile, "threads": threads, "say": say}
-        manifest = tune(module, inputs, output, target, precision, **settings).manifest
+        settings |= {"device": chosen, "tiles": tile, "threads": threads, "say": say, "signature": program.signature}
+        manifest = tune(program.module, program.example_inputs, output, target, precision, **settings).manifest
     assert manifest.tuning is not None
     kept = (manifest.options, manifest.description and manifest.description.tile, manifest.tuning.threads)
     if json:

@@ -1,50 +1,96 @@
 """Finding the network that a command line names. A `.pt2` file and `file.py:function` run the user's own code."""
 
+import math
 import runpy
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, describe_error
 from burstport.models import load_model
+from burstport.signature import Signature
+
+MAX_INPUT_VALUES = 500_000_000
 
 
-def open_program(model: str, weights: Path | None) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
-    """The module, and its example inputs unless it is a built-in network."""
+@dataclass(frozen=True)
+class Program:
+    module: nn.Module
+    example_inputs: Sequence[Tensor] | Tensor | None = None  # None for a built-in network
+    signature: Signature | None = None
+
+
+def open_program(model: str, weights: Path | None, input_shapes: Sequence[tuple[int, ...]] = ()) -> Program:
+    """Open a built-in network, a checkpoint or a user's program. `input_shapes` fix a .pt2 file's dynamic shapes."""
     file, _, function = model.rpartition(":")
     is_function, is_archive = file.lower().endswith(".py"), model.lower().endswith(".pt2")
     if model.lower().endswith(".py"):
         raise BurstportError(f"Name the function that returns (module, example_inputs), as in {model}:build.")
+    if input_shapes and not is_archive:
+        raise BurstportError("--input-shape is for a .pt2 file with dynamic shapes. Leave it out.")
     if not is_function and not is_archive:
-        return load_model(model, weights), None
+        return Program(load_model(model, weights))
     path = Path(file if is_function else model)
     if not path.is_file():
         raise BurstportError(f"There is no file {path}.")
     if weights is not None:
         raise BurstportError(f"--weights is for the built-in networks. Load the weights in {path} itself.")
-    return _call_function(path, function) if is_function else _load_archive(path)
+    return _call_function(path, function) if is_function else _load_archive(path, input_shapes)
 
 
-def _call_function(path: Path, name: str) -> tuple[nn.Module, tuple[Tensor, ...] | None]:
+def _call_function(path: Path, name: str) -> Program:
     sys.path.insert(0, str(path.resolve().parent))  # as when the file is run, it may import its neighbours
     function = runpy.run_path(str(path), run_name=path.stem).get(name)
     if not callable(function):
         raise BurstportError(f"{path} has no function {name!r}.")
     match function():
         case (nn.Module() as module, inputs):
-            return module, inputs
+            return Program(module, inputs)
+        case (nn.Module() as module, inputs, Signature() as signature):
+            return Program(module, inputs, signature)
         case nn.Module() as module if callable(make_inputs := getattr(module, "example_inputs", None)):
-            return module, make_inputs()
-    raise BurstportError(f"{name} in {path} must return (module, example_inputs).")
+            return Program(module, make_inputs())
+    raise BurstportError(f"{name} in {path} must return (module, example_inputs), or those and a Signature.")
 
 
-def _load_archive(path: Path) -> tuple[nn.Module, tuple[Tensor, ...]]:
+def _load_archive(path: Path, shapes: Sequence[tuple[int, ...]]) -> Program:
     try:
         exported = torch.export.load(path)
     except Exception as error:
         raise BurstportError(f"{path} is not a program that torch.export.save wrote, or is damaged.") from error
     if not exported.example_inputs or exported.example_inputs[1]:
         raise BurstportError(f"{path} needs positional example inputs only. Export it again with those.")
-    return exported.module(), exported.example_inputs[0]
+    module, examples = exported.module(), exported.example_inputs[0]
+    if not all(isinstance(x, Tensor) for x in examples):
+        raise BurstportError(f"{path} takes inputs that are not tensors. Fix their values, and save it again.")
+    traced = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder"))
+    is_dynamic = any(not isinstance(size, int) for x in traced if isinstance(x, Tensor) for size in x.shape)
+    if not shapes and not is_dynamic:
+        return Program(module, examples)
+    example = " ".join(f"--input-shape {'x'.join(map(str, x.shape))}" for x in examples if x.ndim)
+    if [len(shape) for shape in shapes] != [x.ndim for x in examples if x.ndim]:
+        cause = "needs one shape of the right rank for each input" if shapes else "has dynamic shapes"
+        raise BurstportError(f"{path} {cause}, and a bundle has one fixed size. Choose it, as in: {example}.")
+    supply = iter(shapes)
+    inputs = tuple(_repeated_to(x, next(supply)) if x.ndim else x for x in examples)
+    try:
+        with torch.no_grad():
+            module(*(x.clone() for x in inputs))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise BurstportError(
+            f"{path} does not take those shapes ({describe_error(error)}). Its example has: {example}."
+        ) from error
+    return Program(module, inputs)
+
+
+def _repeated_to(example: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Repeat or crop the example along each axis, which keeps its values in their range."""
+    if math.prod(shape) > MAX_INPUT_VALUES:
+        raise BurstportError(f"An input may hold {MAX_INPUT_VALUES:,} values, and {shape} is more. Export a tile.")
+    for axis in sorted(range(len(shape)), key=lambda axis: shape[axis] / example.shape[axis]):
+        example = example.index_select(axis, torch.arange(shape[axis]) % example.shape[axis])
+    return example

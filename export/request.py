@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from burstport.bundle import MANIFEST, RESULTS, Bundle
+from burstport.bundle import replaceable_files
 from burstport.errors import BurstportError, require
-from burstport.files import check_destination
+from burstport.files import check_writable
 
 from .quantization.capabilities import INTEGER
 from .targets import Target, find_target
@@ -40,7 +40,7 @@ def check_request(
     calibrated: bool = False,
     max_drop: float | None = None,
 ) -> ExportRequest:
-    """Returns the request with the target's defaults filled in."""
+    """Refuse what cannot be exported to `out`, or return the request with the target's defaults filled in."""
     chosen = find_target(target)
     precision = chosen.precisions[0] if precision is None else precision
     if precision not in chosen.precisions:
@@ -57,11 +57,8 @@ def check_request(
     request = ExportRequest(chosen, precision, _fill_options(chosen, options or {}), max_drop)
     require(chosen.extra, *chosen.packages, *["torchao"] * (precision in INTEGER))
     chosen.check(precision, request.options)
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        if not (out / MANIFEST).is_file():
-            raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
-        check_destination(out, overwrite=overwrite)
-        _refuse_to_lose_files(Bundle.open(out))
+    replaceable_files(out, overwrite=overwrite)
+    check_writable(out)
     return request
 
 
@@ -76,13 +73,3 @@ def _fill_options(target: Target, given: Mapping[str, object]) -> dict[str, str]
             raise BurstportError(f"{name} cannot be {choice}. Choose from {', '.join(spellings.values())}.")
         options[name] = spellings[str(choice).lower()]
     return options
-
-
-def _refuse_to_lose_files(bundle: Bundle) -> None:
-    for path in bundle.folder.rglob("*"):
-        name = path.relative_to(bundle.folder).as_posix()
-        is_ours = name in (MANIFEST, *bundle.manifest.files) or name.startswith(f"{RESULTS}/")
-        if path.is_file() and not is_ours and not path.name.startswith("."):
-            raise BurstportError(
-                f"Replacing {bundle.folder} would delete {path}. Move that file, or choose a new folder."
-            )

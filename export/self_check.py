@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
-from burstport.bundle import Case, TensorSpec
+from burstport.bundle import TensorSpec
 from burstport.errors import BurstportError, describe_error
+from burstport.vectors import Case
 
-from ..runtime.loader import thread_count
+from ..runtime.engine import thread_count
 from ..runtime.runners import find_runner, target_runtime
 from .eager import run
 from .graph import calls, describe_origin, operator_name
@@ -46,6 +47,7 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
 
 
 def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> None:
+    """Refuse a captured graph that does not compute what the module does on a case that it was not traced with."""
     if name := _wrong_output(specs, run(program, [torch.tensor(array) for array in case.inputs]), case):
         raise BurstportError(
             f"Cannot export: the traced graph does not compute {name} as PyTorch does. The network keeps state between "
@@ -69,7 +71,10 @@ def _wrong_output(specs: list[TensorSpec], results: list[np.ndarray], case: Case
     for spec, actual, expected in zip(specs, results, case.outputs, strict=True):
         if actual.shape != expected.shape:
             return spec.name
-        if spec.kind != "index" and not _norm(actual - expected) <= GROSS_ERROR * _norm(expected) + 1e-6:
+        if (
+            expected.dtype.kind == "f"
+            and not _norm(np.subtract(actual, expected, dtype=float)) <= GROSS_ERROR * _norm(expected) + 1e-6
+        ):
             return spec.name
     return None
 

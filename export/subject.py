@@ -1,20 +1,32 @@
 """What is exported: a built-in network or a user's module, as entry points with inputs to judge them on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from burstport.description import Description, OutputKind
-from burstport.errors import BurstportError
+from burstport.bundle import TensorSpec, describe_tensors
+from burstport.description import Description
+from burstport.errors import BurstportError, describe_error
 from burstport.models import EntryPoint, Network
-from burstport.scenes import Scene
+from burstport.signature import Signature
+from burstport.vectors import Case
 
-from .eager import run
-from .golden import SCENES, TRACED
+from .golden import REJECTIONS, golden_cases
+from .recognition import describe_inputs, describe_outputs
+from .variation import vary_inputs
+
+
+@dataclass(frozen=True)
+class Interface:
+    """One entry point's tensors, and its golden cases, the traced one first."""
+
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    cases: list[Case]
 
 
 @dataclass(frozen=True)
@@ -23,24 +35,49 @@ class Subject:
     entry_points: dict[str, EntryPoint]
     description: Description | None = None
     trained: bool | None = None
+    inferred: dict[str, Interface] = field(default_factory=dict)  # of a user's module, which does not describe itself
+
+    def interface(self, entry_point: str) -> Interface:
+        if entry_point in self.inferred:
+            return self.inferred[entry_point]
+        entry = self.entry_points[entry_point]
+        cases = golden_cases(entry)
+        outputs = [replace(x, kind=entry.outputs[x.name]) for x in describe_tensors(entry.outputs, cases[0].outputs)]
+        return Interface(describe_tensors(entry.inputs, cases[0].inputs), outputs, cases)
 
 
-def describe(module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None) -> Subject:
+def describe(
+    module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None, signature: Signature | None = None
+) -> Subject:
     """A built-in network brings its own entry points, unless it is given inputs of another size."""
+    if not isinstance(signature, Signature | None):
+        raise BurstportError(f"A signature is a burstport.export.Signature, not {type(signature).__name__}.")
     given = None if example_inputs is None else _as_tensors(example_inputs)
     if isinstance(module, Network) and (given is None or _shapes(given) == _shapes(module.example_inputs())):
+        if signature is not None:
+            raise BurstportError(f"{module.description.name} describes its own tensors. Leave the signature out.")
         return Subject(module.description.name, module.entry_points(), module.description, module.trained)
     if given is None:
         raise BurstportError("Your own network needs example inputs: a tuple of tensors of the sizes to export.")
+    return _describe_own(module, given, signature or Signature())
+
+
+def _describe_own(module: nn.Module, examples: tuple[Tensor, ...], signature: Signature) -> Subject:
+    inputs = describe_inputs([x.numpy() for x in examples], signature.inputs)
+    entry = EntryPoint(module, tuple(spec.name for spec in inputs), {}, partial(vary_inputs, examples, inputs))
     try:
-        results = run(module, given)
-    except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise BurstportError(f"The network does not run on the example inputs: {error}") from error
-    if not all(np.isfinite(result).all() for result in results):
+        cases = golden_cases(entry, exact_example=True)
+    except (*REJECTIONS, TypeError, AttributeError) as error:
+        raise BurstportError(
+            f"The network does not run on the example inputs: {describe_error(error)}. Call it on them to see where."
+        ) from error
+    if not all(np.isfinite(output).all() for output in cases[0].outputs):
         raise BurstportError("The network gives NaN or infinity on the example inputs, so nothing could be verified.")
-    inputs = tuple(f"input_{at}" for at in range(len(given)))
-    outputs = {f"output_{at}": _kind(result) for at, result in enumerate(results)}
-    return Subject(type(module).__name__, {"forward": EntryPoint(module, inputs, outputs, partial(_vary, given))})
+    # Shapes that depend on the data are left for the capture to refuse, which can name the line.
+    alike = [case.outputs for case in cases if _shapes(case.outputs) == _shapes(cases[0].outputs)]
+    outputs = describe_outputs(alike, signature.outputs)
+    entry = replace(entry, outputs={spec.name: spec.kind for spec in outputs})
+    return Subject(type(module).__name__, {"forward": entry}, inferred={"forward": Interface(inputs, outputs, cases)})
 
 
 def _as_tensors(inputs: Sequence[Tensor] | Tensor) -> tuple[Tensor, ...]:
@@ -59,30 +96,5 @@ def _as_tensors(inputs: Sequence[Tensor] | Tensor) -> tuple[Tensor, ...]:
     return tuple(tensors)
 
 
-def _shapes(tensors: Sequence[Tensor]) -> list[torch.Size]:
-    return [x.shape for x in tensors]
-
-
-def _looks_like_picture(x: np.ndarray) -> bool:
-    return x.ndim >= 3 and x.shape[-3] in (1, 3, 4) and min(x.shape[-2:]) >= 8 and x.dtype.kind == "f"
-
-
-def _kind(output: np.ndarray) -> OutputKind:
-    if output.dtype.kind != "f":
-        return "index"
-    return "display" if _looks_like_picture(output) and output.min() > -0.25 and 0.1 < output.max() < 1.5 else "tensor"
-
-
-def _vary(examples: tuple[Tensor, ...], scene: Scene) -> tuple[Tensor, ...]:
-    """Pictures in [0, 1] become the scene. Other floats are shuffled, which keeps the range that they must be in."""
-    if scene == SCENES[TRACED]:
-        return examples
-    rng = np.random.default_rng(scene.seed)
-
-    def vary(x: np.ndarray) -> np.ndarray:
-        if _looks_like_picture(x) and x.min() >= 0 and x.max() <= 1:
-            picture = np.moveaxis(scene.draw(*x.shape[-2:]), -1, 0)[np.arange(x.shape[-3]) % 3]
-            return (0.98 * picture + 0.02 * x) * np.float32(2**-scene.stops_under)
-        return rng.permutation(x.ravel()).reshape(x.shape) if x.dtype.kind == "f" and scene.kind == "shapes" else x
-
-    return tuple(torch.from_numpy(vary(x.numpy())) for x in examples)
+def _shapes(tensors: Sequence[Tensor | np.ndarray]) -> list[tuple[int, ...]]:
+    return [tuple(x.shape) for x in tensors]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from burstport.bundle import Bundle, Trial, Tuning, whole_bundle, write_manifest
 from burstport.errors import BurstportError
 from burstport.models import Network
+from burstport.signature import Signature
 
 from ..runtime import bench, verify
 from ..runtime.devices import Device, Host
@@ -98,6 +99,7 @@ def tune(
     target: str = "executorch",
     precision: str | None = None,
     *,
+    signature: Signature | None = None,
     device: Device | None = None,
     tiles: Sequence[int] | None = None,
     threads: Sequence[int] | None = None,
@@ -116,9 +118,8 @@ def tune(
 
     def make(folder: Path, chosen: dict[str, Any], tile: int | None) -> Bundle:
         sized = _resized(module, tile) if tile else module
-        return export(
-            sized, None if tile else example_inputs, folder, target, precision, calibration=calibration, **chosen
-        )
+        inputs = None if tile else example_inputs
+        return export(sized, inputs, folder, target, precision, signature=signature, calibration=calibration, **chosen)
 
     with tempfile.TemporaryDirectory() as scratch:
         search = Search(make, device or Host(), Path(scratch), say)
@@ -130,14 +131,14 @@ def tune(
         if usual := search.best.speed.threads:
             for count in sorted(set(threads or (n for n in THREAD_COUNTS if n <= 2 * usual)) - {usual}):
                 search.try_threads(count)
-        return _keep(search, out)
+        return _keep(search, out, overwrite)
 
 
-def _keep(search: Search, out: Path) -> Bundle:
+def _keep(search: Search, out: Path, overwrite: bool) -> Bundle:
     bundle, speed = search.best.bundle, search.best.speed
     tuning = Tuning(speed.machine.chip, speed.evidence, speed.threads, search.trials)
     manifest = replace(bundle.manifest, tuning=tuning)
-    with whole_bundle(out) as folder:
+    with whole_bundle(out, overwrite=overwrite) as folder:
         shutil.copytree(bundle.folder, folder, dirs_exist_ok=True)
         write_manifest(folder, manifest)
         save_result(Bundle(folder, manifest), search.best.parity)

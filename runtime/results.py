@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 import secrets
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -19,7 +21,7 @@ from .devices.jetson import Energy
 from .devices.protocol import Condition
 from .runners import Evidence
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +45,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Gate:
-    """The least that passes. Decibels are relative to the expected picture's own peak."""
+    """The limits that an output must meet. Decibels are relative to the expected picture's own peak."""
 
     psnr: float
     tone_mapped_psnr: float
@@ -51,7 +53,8 @@ class Gate:
     shadow_cast: float  # the most that one channel's mean may shift against another's
     banding: float  # the highest step where the picture should be smooth
     relative_error: float  # the most, for outputs that are not pictures
-    differing_indices: float  # the largest share; where scores tie, either match is right
+    differing_indices: float  # the largest share, for a version 1 bundle, which does not record where scores tie
+    wrong_indices: float = 0  # the largest share that may differ where the scores do not tie
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,25 @@ class Check:
     problems: list[str]
 
 
+@dataclass(frozen=True)
+class LayerError:
+    """How far one module's result, read out of the runtime, is from PyTorch's."""
+
+    entry_point: str
+    case: str
+    module: str
+    source: str  # the file and line of its last operator
+    relative_error: float | None  # None if there is a `problem`
+    departs: bool  # it is the first in its entry point to go wrong
+    problem: str | None = None
+
+    def origin(self) -> str:
+        return (self.module or "the network") + (f" ({self.source})" if self.source else "")
+
+    def describe(self) -> str:
+        return f"{self.origin()}: {self.problem or f'relative error {self.relative_error:.2g}'}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Verification(Result):
     kind: Literal["verify"] = "verify"
@@ -76,6 +98,8 @@ class Verification(Result):
     diverging_layer: str | None = None
     compute_plans: dict[str, dict[str, int]] = field(default_factory=dict)  # by entry point
     unchecked: str | None = None  # of a replay: one sentence on what its pass says nothing about
+    notes: list[str] = field(default_factory=list)  # what was assumed in judging
+    layers: list[LayerError] = field(default_factory=list)  # from `verify --layers`, in the order that they run
 
 
 @dataclass(frozen=True)
@@ -123,6 +147,9 @@ class Benchmark(Result):
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 _KINDS: dict[str, type[Verification | Benchmark]] = {"verify": Verification, "bench": Benchmark}
+# The folders of a path that starts at a root. A folder's name may hold spaces, but not the end of a clause.
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:|~|\.\.)?[/\\](?:(?:(?![.,] | /)[^/\\:\n]){1,64}[/\\])+""")
+_V1_REPLAY = re.compile("^a replay of | in place of TensorRT")  # version 1 called these runtimes emulated
 
 
 def identify(bundle: Bundle) -> dict[str, Any]:
@@ -132,15 +159,24 @@ def identify(bundle: Bundle) -> dict[str, Any]:
     return {"name": manifest.name, "target": manifest.target, "precision": manifest.precision, "export": digest}
 
 
+def without_paths(text: str, *known: str | Path) -> str:
+    """Cut each path in a message down to its last part. Results get shared, and folders name people and projects."""
+    spellings = {str(spelling) for path in map(Path, known) for spelling in (path.parent, path.resolve().parent)}
+    for folder in sorted(spellings - {".", os.sep}, key=len, reverse=True):
+        text = re.sub(rf"(?<![^\s'\"(]){re.escape(folder + os.sep)}", "", text)
+    return _FOLDERS.sub("", text)
+
+
 def save_result(bundle: Bundle, result: AnyResult) -> AnyResult:
-    """Add it to the bundle under a name of its own. Where that fails, the result carries a warning and is not lost."""
+    """Save a result in the bundle under a new name, and return it. If it cannot be saved, it gains a warning."""
     stamp = datetime.fromisoformat(result.created).strftime("%Y%m%dT%H%M%SZ")
     saved = replace(result, saved_as=f"{RESULTS}/{stamp}-{result.kind}-{secrets.token_hex(6)}.json")
     try:
         with whole_file(bundle.path(str(saved.saved_as))) as scratch:
             scratch.write_text(json.dumps(asdict(saved), allow_nan=False), encoding="utf-8")
     except (OSError, BurstportError) as error:
-        cause = error.strerror if isinstance(error, OSError) else f"{RESULTS} leads outside it"
+        system = error.__cause__ or error
+        cause = system.strerror if isinstance(system, OSError) else f"{RESULTS} is not a writable folder inside it"
         warning = f"This result was not saved in the bundle ({cause}). Keep it with --json."
         return replace(result, warnings=[*result.warnings, warning])
     return saved
@@ -160,6 +196,11 @@ def read_result(path: str | Path) -> Verification | Benchmark:
         fields = json.loads(Path(path).read_bytes())
         if fields["format_version"] > FORMAT_VERSION:
             raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to read it.")
+        if fields["format_version"] == 1 and fields["evidence"] == "emulated" and _V1_REPLAY.search(fields["runtime"]):
+            fields |= {
+                "evidence": "replayed",
+                "unchecked": "The target's own runtime never loaded or ran the artifact.",
+            }
         return TypeAdapter(_KINDS[fields["kind"]]).validate_python(fields)
     except OSError as error:
         raise BurstportError(f"Cannot read {path} ({error.strerror}). Give a result's .json file.") from error

@@ -1,4 +1,5 @@
 import logging
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,20 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the sample camera files are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run `burstport WORDS...` in this process, in `tmp_path`, and return its exit status, output and errors."""
+    from burstport.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [*sys.path])
+
+    def call(*words):
+        monkeypatch.setattr("sys.argv", ["burstport", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

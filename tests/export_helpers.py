@@ -7,8 +7,8 @@ import torch
 
 from burstport.export.bounds import mark_reach
 from burstport.export.capture import capture
+from burstport.export.conversion import COMMON_LOWERINGS
 from burstport.export.eager import run
-from burstport.export.exporter import COMMON_LOWERINGS
 from burstport.export.graph import calls, operator_name
 from burstport.export.lowerings import lower
 from burstport.export.targets import xnnpack

@@ -9,8 +9,7 @@ from torchvision.ops import deform_conv2d
 from burstport.bundle import Bundle
 from burstport.export import export
 from burstport.runtime.loader import load
-from burstport.runtime.parity.gates import GATES
-from burstport.runtime.parity.verify import judge
+from burstport.runtime.parity.gates import GATES, judge
 
 
 class Function(nn.Module):

@@ -1,6 +1,9 @@
 """Bundles on the real runtimes: exporting, loading, and what verify catches."""
 
+import functools
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -21,10 +24,11 @@ from burstport.errors import BurstportError
 from burstport.export import export
 from burstport.models import MODELS, PRESETS, load_model
 from burstport.ops import selective_scan
-from burstport.runtime import bench, load, verify
+from burstport.runtime import bench, load, verify, write_report
 from burstport.runtime.parity.reference import load_reference
 
 TARGETS = ["executorch", "onnx"]
+only_onnx = pytest.mark.parametrize("exported", ["onnx"], indirect=True)
 PICTURE = torch.rand(1, 3, 24, 32, generator=torch.Generator().manual_seed(0))
 
 
@@ -100,7 +104,7 @@ def test_new_inputs_are_judged_by_the_reference(bundle, tmp_path):
     assert verify(bundle, [tmp_path / "mine.npz"]).passed
 
 
-@pytest.mark.parametrize("exported", ["onnx"], indirect=True)
+@only_onnx
 @pytest.mark.parametrize("operator", ["aten.from_file.out", "aten.from_file.default", "aten.save", "aten.add.t", "x"])
 def test_the_reference_runs_only_listed_operators(bundle, operator):
     path = bundle.path(bundle.entry("forward").reference)
@@ -144,18 +148,124 @@ def test_bench_says_where_the_time_goes(bundle):
     assert any("Conv" in operator for operator in latency.operators_ms)
 
 
-def test_a_damaged_newer_or_escaping_manifest_is_refused(bundle):
-    path = bundle.folder / "manifest.json"
-    fields = json.loads(path.read_text())
-    escaping = {"forward": fields["entry_points"]["forward"] | {"artifact": "../x"}}
-    for change, cause in [
-        ({"format_version": 99}, "newer"),
-        ({"files": 1}, "damaged"),
-        ({"entry_points": escaping}, "outside"),
-    ]:
-        path.write_text(json.dumps(fields | change))
-        with pytest.raises(BurstportError, match=cause):
-            load(bundle.folder)(PICTURE.numpy())
+@only_onnx
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        ("format_version", 99, "newer"),
+        ("format_version", "2", "no format_version"),
+        ("files", 1, "files: input should be a valid dict"),
+        ("files", {}, "no hash of forward.onnx"),
+        ("precision", "int4", "no precision 'int4'"),
+        ("target", "tflite", "cannot run a bundle for tflite"),
+        ("entry_points", {}, "no entry point called forward"),
+        ("entry_points/forward/artifact", "../x", "outside"),
+        ("entry_points/forward/golden", {}, "no golden cases"),
+        ("entry_points/forward/inputs/0/dtype", "object", "cannot be object"),
+        ("entry_points/forward/inputs/0/shape", [1, 3, 48, 64], r"exported as float32 \(1, 3, 24, 32\)"),
+        ("entry_points/forward/outputs/0/picture/range", [1, 1], "damaged .*range"),
+        ("entry_points/forward/fingerprints/0/start", "xyz", "hexadecimal"),
+    ],
+)
+def test_a_manifest_edited_by_hand_is_refused_with_the_cause(bundle, place, value, cause):
+    edit_manifest(bundle, place.split("/"), value)
+    with pytest.raises(BurstportError, match=cause):
+        verify(bundle.folder)
+
+
+def edit_manifest(bundle, keys, value):
+    fields = holder = json.loads((bundle.folder / "manifest.json").read_text())
+    *parents, last = (int(key) if str(key).isdigit() else key for key in keys)
+    for key in parents:
+        holder = holder[key]
+    holder[last] = value
+    (bundle.folder / "manifest.json").write_text(json.dumps(fields))
+
+
+@only_onnx
+def test_no_edit_of_one_field_gives_a_traceback(bundle):
+    def places(item, keys=()):
+        children = item.items() if isinstance(item, dict) else enumerate(item[:1]) if isinstance(item, list) else ()
+        return [keys, *(place for key, child in children for place in places(child, (*keys, key)))]
+
+    text, refused = (bundle.folder / "manifest.json").read_text(), 0
+    for keys, value in itertools.product(places(json.loads(text))[1:], (None, "", -1, [])):
+        (bundle.folder / "manifest.json").write_text(text)
+        edit_manifest(bundle, keys, value)
+        try:
+            refused += not verify(bundle.folder, save=False).passed
+        except BurstportError as error:
+            refused += 1
+            assert "()" not in str(error).replace(" (), ", "").replace("float32 ()", "")
+    assert refused > 150
+
+
+@only_onnx
+def test_a_bundle_whose_files_are_links_into_a_cache_opens(bundle, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for at, path in enumerate([path for path in bundle.folder.rglob("*") if path.is_file()]):
+        path.symlink_to(os.path.relpath(path.rename(tmp_path / "blobs" / str(at)), path.parent))
+    np.savez(tmp_path / "mine.npz", input_0=PICTURE.flip(2).numpy())
+    assert verify(bundle.folder).passed and verify(bundle.folder, [tmp_path / "mine.npz"]).passed
+    assert load(bundle.folder)(PICTURE)[0].shape == PICTURE.shape
+
+    (bundle.folder / "forward.onnx").resolve().write_text("a private file")
+    with pytest.raises(BurstportError, match="leads outside the bundle"):
+        verify(bundle.folder)
+
+
+@only_onnx
+def test_results_and_the_report_hold_no_folder_of_the_users(bundle, tmp_path):
+    inputs = [tmp_path / folder / "mine.npz" for folder in ("Jo Smith", "Jo Smith/other")]
+    for path in inputs:
+        path.parent.mkdir()
+        np.savez(path, input_0=PICTURE.flip(2).numpy())
+    assert [check.case for check in verify(bundle, inputs).checks] == ["mine.npz (1)", "mine.npz (2)"]
+    bundle.artifacts["forward"].write_text("cut short")
+    assert "copy/forward.onnx" in verify(bundle, inputs).problems[1]
+    for path in (write_report([bundle], tmp_path / "report.html"), *bundle.folder.glob("results/*")):
+        assert tmp_path.name not in path.read_text() and "Smith" not in path.read_text()
+
+
+def export_again(folder, while_running=lambda: None, **options):
+    """Export another network there. `while_running` happens once, in the middle of the export."""
+    once = functools.cache(while_running)
+    return export(Function(lambda x: (once(), x * 0.5)[1]), (PICTURE,), folder, "onnx", **options)
+
+
+@pytest.mark.parametrize("damage", [None, "{", '{"format_version": 1}'])
+def test_overwrite_replaces_only_what_export_wrote(bundle, tmp_path, damage):
+    result, folder = verify(bundle), bundle.folder
+    (folder / ".git").mkdir()
+    kept = [folder / name for name in (".git/HEAD", "golden/.note")]
+    for path in kept:
+        path.write_text("mine")
+    (folder / "photos").symlink_to(tmp_path)
+    folder.chmod(0o2750)
+    if damage:
+        (folder / "manifest.json").write_text(damage)
+    new = export_again(folder, (folder / "saved meanwhile.txt").touch, overwrite=True)
+    assert verify(new, save=False).passed and not (folder / "forward.pte").exists()
+    assert all(path.exists() for path in (*kept, folder / result.saved_as, folder / "saved meanwhile.txt"))
+    assert (folder / "photos").is_symlink() and folder.stat().st_mode & 0o7777 == 0o2750
+
+
+def test_another_programs_manifest_is_not_overwritten(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "my web app"}')
+    with pytest.raises(BurstportError, match="is not a bundle"):
+        export_again(tmp_path, overwrite=True)
+
+
+def test_the_working_folder_takes_one_export_at_a_time(tmp_path, monkeypatch):
+    def second_export():
+        with pytest.raises(BurstportError, match="is writing"):
+            export_again(tmp_path)
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("lost+found", ".partial-0123abcd"):
+        Path(name).mkdir()
+    assert verify(export_again(".", second_export), save=False).passed
+    assert sorted(os.listdir()) == ["forward.onnx", "golden", "lost+found", "manifest.json", "reference"]  # noqa: PTH208
 
 
 def test_a_failed_export_loses_nothing(bundle):
@@ -165,7 +275,7 @@ def test_a_failed_export_loses_nothing(bundle):
         export(sharpener(torch.randn_like), (PICTURE,), bundle.folder, overwrite=True)
     assert not bundle.changed_files() and [path.name for path in bundle.folder.parent.iterdir()] == ["copy"]
     (bundle.folder / "notes.txt").touch()
-    with pytest.raises(BurstportError, match=r"would delete .*notes"):
+    with pytest.raises(BurstportError, match="txt is no part of the bundle"):
         export(sharpener(), (PICTURE,), bundle.folder, overwrite=True)
 
 
@@ -176,7 +286,7 @@ def test_a_module_in_training_is_exported_for_inference_and_left_as_it_was(tmp_p
     np.testing.assert_allclose(actual, PICTURE, rtol=1e-4)
 
 
-@pytest.mark.parametrize("exported", ["onnx"], indirect=True)
+@only_onnx
 def test_an_onnx_bundle_needs_no_pytorch(bundle):
     code = "import sys; sys.modules['torch'] = None; import burstport.runtime as r; print(r.verify(sys.argv[1]).passed)"
     assert subprocess.check_output([sys.executable, "-c", code, bundle.folder], text=True) == "True\n"

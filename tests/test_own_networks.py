@@ -16,6 +16,7 @@ from torch import nn
 from burstport.errors import BurstportError
 from burstport.export import export
 from burstport.export.eager import run
+from burstport.export.self_check import explained
 from burstport.export.targets import xnnpack
 from burstport.runtime import load, verify
 
@@ -131,3 +132,34 @@ def test_the_modules_own_eval_is_called_and_then_undone(tmp_path):
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
     assert module[0].training and not module[1].training and module[0].history == []
     assert all(weight.requires_grad for weight in module.parameters())
+
+
+def test_a_pt2_file_with_dynamic_shapes_needs_a_size(command):
+    sides = {2: torch.export.Dim("height", max=64), 3: torch.export.Dim("width", max=64)}
+    torch.export.save(torch.export.export(nn.Conv2d(3, 3, 1), (PICTURE,), dynamic_shapes=[sides]), "net.pt2")
+    export_it = ("export", "net.pt2", "--target", "onnx", "-o", "b")
+    for shape, cause in [
+        (None, "has dynamic shapes, and a bundle has one fixed size. Choose it, as in: --input-shape 1x3x8x8"),
+        ("3x8x8", "right rank"),
+        ("1x5x8x8", "does not take those shapes"),
+        ("1x3x20000x20000", "may hold"),
+        ("1,3", "joined by x"),
+    ]:
+        code, _, error = command(*export_it, *(["--input-shape", shape] if shape else []))
+        assert code == 2 and cause in error
+    assert command(*export_it, "--input-shape", "1x3x20x12")[0] == 0
+    assert load("b")(torch.rand(1, 3, 20, 12))[0].shape == (1, 3, 20, 12)
+
+
+def test_a_huge_tile_is_refused_before_any_work(command):
+    code, _, error = command("export", "mca-ssm", "--tile", "20000", "-o", "b")
+    assert code == 2 and "to 512; not 20000" in error
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [(KeyError("val"), "KeyError: 'val'"), (AssertionError(), "AssertionError")]
+)
+def test_an_error_with_no_words_of_its_own_still_has_a_cause(error, cause):
+    program, _ = lowered(torch.relu, (PICTURE,))
+    with pytest.raises(BurstportError, match=f"onnx: {cause}. Export"), explained(program, "onnx"):
+        raise error

@@ -13,8 +13,7 @@ from burstport.errors import BurstportError
 from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
 from ..devices.sensors import was_throttled
 from ..parity.cases import find_cases
-from ..parity.gates import GATES
-from ..parity.verify import judge
+from ..parity.gates import GATES, judge
 from ..results import Benchmark, CaptureTime, Latency, identify, save_result
 from ..tiling import plan_tiles
 

@@ -1,18 +1,22 @@
 """The inputs that a bundle is verified and timed on: its golden vectors, or a user's own."""
 
+import importlib.util
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from burstport.bundle import Bundle, Case
+from burstport.bundle import Bundle
 from burstport.errors import BurstportError
+from burstport.vectors import Case
 
-from ..engine import Method
-from ..host_steps import record_inputs
-from ..loader import conform
+from ..engine import Method, conform
+from ..pipeline import record_inputs
+from .gates import GATES
 from .reference import load_reference
+from .ties import index_tolerances
 
 TILES_PER_CAPTURE = 4
 
@@ -20,9 +24,11 @@ TILES_PER_CAPTURE = 4
 class ReferenceEngine:
     """A bundle's float graphs in PyTorch, behind the same interface as the bundle."""
 
+    fixed_size = True
+
     def __init__(self, bundle: Bundle) -> None:
         if changed := bundle.changed_files("reference/"):
-            raise BurstportError(f"{bundle.path(changed[0])} is missing or has changed. Export the bundle again.")
+            raise BurstportError(f"{bundle.folder / changed[0]} is missing or has changed. Export the bundle again.")
         self.description = bundle.manifest.description
         self.methods = {
             name: load_reference(bundle.path(e.reference)) for name, e in bundle.manifest.entry_points.items()
@@ -33,19 +39,55 @@ class ReferenceEngine:
 
 
 def find_cases(bundle: Bundle, inputs: Sequence[str | Path] = ()) -> dict[str, list[Case]]:
-    """Cases for each entry point. `inputs` are one capture's camera files, or .npz files of named arrays."""
+    """Return the cases of each entry point. `inputs` are one capture's camera files, or .npz files of named arrays."""
     if not inputs:
         return {name: [bundle.golden(name, c) for c in e.golden] for name, e in bundle.manifest.entry_points.items()}
     reference, paths = ReferenceEngine(bundle), [Path(path) for path in inputs]
     if all(path.suffix.lower() == ".npz" for path in paths):
-        named = {"forward": {str(path): _read_arrays(path, bundle) for path in paths}}
+        named = {"forward": {name: _read_arrays(path, bundle) for name, path in _short_names(paths).items()}}
     else:
         recorded = record_inputs(reference, paths, TILES_PER_CAPTURE)
         named = {name: {f"tile {at}": list(x) for at, x in enumerate(tiles, 1)} for name, tiles in recorded.items()}
     return {
-        name: [Case(case, arrays, reference[name](*arrays)) for case, arrays in cases.items()]
+        name: [_with_ties(bundle, name, Case(case, x, reference[name](*x))) for case, x in cases.items()]
         for name, cases in named.items()
     }
+
+
+def can_run_reference(bundle: Bundle) -> bool:
+    return all(map(importlib.util.find_spec, ("torch", "torchvision"))) and not bundle.changed_files("reference/")
+
+
+def completed(bundle: Bundle, entry_point: str, case: Case) -> Case:
+    """Use the reference to add what a golden case does not store, if PyTorch is installed.
+
+    That is the exact values of a packed picture, and for a version 1 bundle, where scores tie. The reference only
+    fills in the rounding, so that the stored outputs, which came from the module itself, keep the last word.
+    """
+    entry = bundle.entry(entry_point)
+    lacks_ties = any(spec.kind == "index" for spec in entry.outputs) and not case.tolerances
+    if not (case.rounding_errors or lacks_ties) or not can_run_reference(bundle):
+        return case
+    try:
+        case = _with_ties(bundle, entry_point, case) if lacks_ties else case
+        exact = load_reference(bundle.path(entry.reference))(*case.inputs) if case.rounding_errors else []
+    except BurstportError:  # the reference needs an operator that bundles may not call
+        return case
+    outputs = list(case.outputs)
+    for at, error in case.rounding_errors.items():
+        outputs[at] = np.clip(exact[at], outputs[at] - error, outputs[at] + error)
+    return replace(case, outputs=outputs, rounding_errors={})
+
+
+def _with_ties(bundle: Bundle, entry_point: str, case: Case) -> Case:
+    entry, error = bundle.entry(entry_point), GATES[bundle.manifest.precision].relative_error
+    return replace(case, tolerances=index_tolerances(bundle.path(entry.reference), case.inputs, entry.outputs, error))
+
+
+def _short_names(paths: list[Path]) -> dict[str, Path]:
+    """Results get shared, so a case is named after its file and never after the folders above it."""
+    names = [path.name for path in paths]
+    return {p.name if names.count(p.name) == 1 else f"{p.name} ({at})": p for at, p in enumerate(paths, 1)}
 
 
 def _read_arrays(path: Path, bundle: Bundle) -> list[np.ndarray]:
@@ -53,6 +95,10 @@ def _read_arrays(path: Path, bundle: Bundle) -> list[np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return conform(specs, [arrays[spec.name] for spec in specs])
+    except OSError as error:
+        raise BurstportError(f"Cannot read {path} ({error.strerror}). Give an .npz file.") from error
     except (ValueError, KeyError, EOFError, TypeError, BadZipFile) as error:
         names = ", ".join(spec.name for spec in specs)
-        raise BurstportError(f"{path} must be an .npz file of plain arrays named {names}.") from error
+        raise BurstportError(
+            f"{path} must be an .npz file of plain arrays named {names}, such as `burstport vectors` writes."
+        ) from error

@@ -1,10 +1,10 @@
-"""Naming the first layer at which a bundle departs from PyTorch.
+"""Naming the first layer at which a bundle departs from PyTorch, without looking inside its runtime.
 
-A delegate shows none of its intermediate tensors. So the artifact's weights are checked against their fingerprints,
-and its rounding is replayed in PyTorch, layer by layer, beside the float graph.
+The artifact's weights are checked against their fingerprints, and its rounding is replayed in PyTorch beside the float
+graph. A fault in the runtime's own kernels shows in neither: export/layer_check.py finds those.
 """
 
-import importlib.util
+import math
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,33 +12,35 @@ from typing import Any
 
 import numpy as np
 
-from burstport.bundle import Bundle, Case, Entry, Fingerprint
+from burstport.bundle import Bundle, Entry, Fingerprint
+from burstport.vectors import Case
 
-from .gates import GATES, measure, shortfalls
-from .reference import Step, load_reference
+from .cases import can_run_reference
+from .gates import GATES, judge, measure
+from .reference import Step, read_graph
 
 ANCHOR_BYTES = 16
-DIVERGED = 3  # times the relative error that the gate allows an output
+FAR_OFF = 3  # times the relative error that the gate allows an output
 # Runtimes keep a kernel as it is, channels last, or with a depthwise kernel's channels innermost.
 _KERNEL_LAYOUTS = ((0, 1, 2, 3), (0, 2, 3, 1), (1, 2, 3, 0))
 
 
 def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None) -> str | None:
-    """The PyTorch name of the module, for a `case` that failed its gate, or None for an artifact that did not run.
+    """Return the name of the module to blame for a failed `case`. Pass None for an artifact that did not run at all.
 
-    Returns None where weights and rounding are both sound, and so the runtime itself is at fault.
+    Returns None if the weights and the rounding are both sound, which leaves the runtime itself at fault.
     """
     entry = bundle.entry(entry_point)
     stored = _read(bundle.path(entry.artifact))
     holds = [_holds(stored, weights) for weights in entry.fingerprints]
     if stored and not all(holds):
         return entry.fingerprints[holds.index(False)].module or bundle.manifest.name
-    can_replay = importlib.util.find_spec("torch") and not bundle.changed_files("reference/")
+    can_replay = can_run_reference(bundle)
     return _replay(bundle, entry, entry.simulation, case) if case and entry.simulation and can_replay else None
 
 
 def take_fingerprints(artifact: Path, weights: Iterable[tuple[str, np.ndarray]]) -> list[Fingerprint]:
-    """Of those (module, weights) that the converter stored unchanged, and that are not one value repeated."""
+    """Checksum the (module, weights) pairs that the artifact holds unchanged. Constant arrays are skipped."""
     stored, found, near = _read(artifact), [], 0
     for module, array in weights:
         for layout in _KERNEL_LAYOUTS if array.ndim == 4 else (None,):
@@ -50,6 +52,15 @@ def take_fingerprints(artifact: Path, weights: Iterable[tuple[str, np.ndarray]])
                 near = at
                 break
     return found
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Compare two intermediate tensors. Unlike outputs, these may hold infinities, as an attention mask does."""
+    is_finite = np.isfinite(expected)
+    if not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True):
+        return math.inf
+    error = measure(actual[is_finite], expected[is_finite], "tensor")["relative_error"]
+    return math.inf if math.isnan(error) else error
 
 
 def _read(artifact: Path) -> bytes:
@@ -65,10 +76,10 @@ def _holds(stored: bytes, weights: Fingerprint) -> bool:
 
 
 def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | None:
-    """The first module whose result is far off; failing that, the one that adds the most error."""
+    """Return the first module whose simulated result is far off, or else the one that adds the most error."""
     gate = GATES[bundle.manifest.precision]
     wanted: dict[str, Any] = {}
-    load_reference(bundle.path(entry.reference), lambda step, x: wanted.update({step.name: x}))(*case.inputs)
+    read_graph(bundle.path(entry.reference)).run(case.inputs, lambda step, x: wanted.update({step.name: x}))
     errors: list[tuple[str, float]] = []
 
     def compare(step: Step, x: Any) -> None:
@@ -76,20 +87,18 @@ def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | 
             wanted.setdefault(step.name, wanted[step.args[0]["node"]])
         expected: Any = wanted.get(step.name)
         if getattr(expected, "shape", ()) == getattr(x, "shape", None) and x.is_floating_point():
-            error = (x - expected).nan_to_num(np.inf).where(x != expected, 0).norm()
-            errors.append((step.module, float(error / expected.nan_to_num(0, 0, 0).norm().clamp(min=1e-20))))
+            errors.append((step.module, relative_error(x.numpy(), expected.numpy())))
 
-    with _fast_halves():
-        outputs = load_reference(bundle.path(simulation), compare)(*case.inputs)
-    results = zip(outputs, case.outputs, entry.outputs, strict=True)
-    if not any(not np.isfinite(x).all() or shortfalls(measure(x, y, spec.kind), gate) for x, y, spec in results):
+    with fast_fp16():
+        outputs = read_graph(bundle.path(simulation)).run(case.inputs, compare)
+    if not any(check.problems for check in judge("", entry.outputs, case, outputs, gate)):
         return None
     highest = np.maximum.accumulate([0, *(error for _, error in errors)])
-    far_off = np.flatnonzero(highest[1:] > DIVERGED * gate.relative_error)
+    far_off = np.flatnonzero(highest[1:] > FAR_OFF * gate.relative_error)
     return errors[far_off[0] if len(far_off) else np.diff(highest).argmax()][0] or bundle.manifest.name
 
 
-def _fast_halves() -> Any:
+def fast_fp16() -> Any:
     """A context in which fp16 products are done in fp32 and rounded. Most processors have no fast kernel for them."""
     import torch
 

@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 REFERENCE_VERSION = 1
 
+# Computes one step another way, given its operator, arguments and keywords.
+Alternative = Callable[[Any, list[Any], dict[str, Any]], Any]
+
 
 @dataclass(frozen=True)
 class Step:
@@ -33,15 +36,58 @@ class Step:
     module: str  # the PyTorch module that it came from
     source: str = ""  # and the file and line
 
+    def reads(self) -> set[str]:
+        """The names of the constants and earlier steps that it takes."""
+
+        def names(item: Any) -> set[str]:
+            if isinstance(item, list):
+                return set().union(*map(names, item))
+            return {item["node"]} if isinstance(item, dict) and "node" in item else set()
+
+        return names([self.args, *self.kwargs.values()])
+
 
 @dataclass(frozen=True)
 class StoredGraph:
     path: Path
     constants: dict[str, "Tensor"]
+    learned: set[str]  # the constants that are trained weights, rather than fixed filters and tables
     steps: list[Step]  # the last is the output
+    operators: dict[str, Any]  # by each step's `op`
 
-    def function(self, step: Step) -> Any:
-        return operator.getitem if step.op == "getitem" else find_operator(step.op, self.path)
+    def run(
+        self,
+        arrays: Sequence[np.ndarray],
+        watch: Callable[[Step, Any], None] = lambda step, result: None,
+        instead: Mapping[str, Alternative] | None = None,
+    ) -> list[np.ndarray]:
+        """Run the graph. `watch` sees each step's result, and `instead` replaces the steps that it names."""
+        import torch
+
+        known, supply = dict(self.constants), map(torch.tensor, arrays)
+        try:
+            last_reader = {name: step for step in self.steps for name in step.reads()}
+            with torch.inference_mode():
+                for step in self.steps[:-1]:
+                    known[step.name] = next(supply) if step.op == "placeholder" else self._call(step, known, instead)
+                    watch(step, known[step.name])
+                    for name in step.reads():
+                        if last_reader[name] is step:
+                            del known[name]
+                return [result.contiguous().numpy() for result in self.decode(self.steps[-1].args[0], known)]
+        except (RuntimeError, LookupError, TypeError, AttributeError, StopIteration) as error:
+            raise BurstportError(
+                f"PyTorch cannot run {self.path} on these inputs ({describe_error(error)}). "
+                "Give inputs that the network itself takes."
+            ) from error
+
+    def ancestors(self, names: Iterable[str]) -> list[Step]:
+        """The steps called `names`, and all that they depend on, in the order that they run."""
+        needed = set(names)
+        for step in reversed(self.steps):
+            if step.name in needed:
+                needed |= step.reads()
+        return [step for step in self.steps if step.name in needed]
 
     def decode(self, item: Any, known: dict[str, Any]) -> Any:
         """Turn a stored argument into its value. `known` holds the constants and earlier results, by name."""
@@ -53,6 +99,12 @@ class StoredGraph:
 
     def arguments(self, step: Step, known: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         return self.decode(step.args, known), {key: self.decode(item, known) for key, item in step.kwargs.items()}
+
+    def _call(self, step: Step, known: dict[str, Any], instead: Mapping[str, Alternative] | None) -> Any:
+        function, (args, kwargs) = self.operators[step.op], self.arguments(step, known)
+        if instead and step.name in instead:
+            return instead[step.name](function, args, kwargs)
+        return function(*args, **kwargs)
 
 
 def save_reference(program: "GraphModule", path: Path) -> None:
@@ -77,11 +129,13 @@ def save_reference(program: "GraphModule", path: Path) -> None:
         kwargs = {key: map_aggregate(item, encode) for key, item in node.kwargs.items()}
         origin = node.meta.get("custom", {})
         steps.append(vars(Step(node.name, str(name), args, kwargs, origin.get("module", ""), origin.get("source", ""))))
-    # Written by Python, so that a full disk is an OSError.
-    path.write_bytes(save(tensors, {"graph": json.dumps({"format_version": REFERENCE_VERSION, "steps": steps})}))
+    learned = [node.name for node in program.graph.nodes if node.meta.get("learned")]
+    graph = json.dumps({"format_version": REFERENCE_VERSION, "steps": steps, "learned": learned})
+    path.write_bytes(save(tensors, {"graph": graph}))  # not save_file, in which a full disk is no OSError
 
 
 def read_graph(path: Path) -> StoredGraph:
+    """Read a stored graph, and refuse it if it names an operator that a bundle may not call."""
     require("torch", "torch", "torchvision")
     from safetensors import SafetensorError, safe_open
 
@@ -91,34 +145,16 @@ def read_graph(path: Path) -> StoredGraph:
             constants = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
         if graph["format_version"] > REFERENCE_VERSION:
             raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
-        return StoredGraph(path, constants, TypeAdapter(list[Step]).validate_python(graph["steps"]))
+        steps = TypeAdapter(list[Step]).validate_python(graph["steps"])
+        learned = set(graph.get("learned", (name for name, x in constants.items() if x.is_floating_point())))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise BurstportError(f"{path} is damaged. Export the bundle again.") from error
+    names = {step.op for step in steps} - {"placeholder", "output", "getitem"}
+    operators = {name: find_operator(name, path) for name in sorted(names)}
+    return StoredGraph(path, constants, learned, steps, operators | {"getitem": operator.getitem})
 
 
-def load_reference(path: Path, watch: Callable[[Step, Any], None] = lambda step, result: None) -> Method:
-    """Return a function that runs the stored graph on arrays, and shows `watch` each step's result."""
+def load_reference(path: Path) -> Method:
+    """Return a function that runs the stored graph on arrays."""
     graph = read_graph(path)
-    import torch
-
-    functions = {step.op: graph.function(step) for step in graph.steps[:-1] if step.op != "placeholder"}
-
-    @torch.inference_mode()
-    def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        known, supply = dict(graph.constants), map(torch.tensor, arrays)
-        try:
-            for step in graph.steps[:-1]:
-                if step.op == "placeholder":
-                    known[step.name] = next(supply)
-                else:
-                    args, kwargs = graph.arguments(step, known)
-                    known[step.name] = functions[step.op](*args, **kwargs)
-                watch(step, known[step.name])
-            return [result.contiguous().numpy() for result in graph.decode(graph.steps[-1].args[0], known)]
-        except (RuntimeError, LookupError, TypeError, AttributeError, StopIteration) as error:
-            raise BurstportError(
-                f"PyTorch cannot run {path} on these inputs ({describe_error(error)}). "
-                "Give inputs that the network itself takes."
-            ) from error
-
-    return call
+    return lambda *arrays: graph.run(arrays)

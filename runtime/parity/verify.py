@@ -1,18 +1,29 @@
 """Proving that a bundle makes the same picture as PyTorch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from burstport.bundle import Bundle, Case, TensorSpec
+from burstport.bundle import TRACED, Bundle
 from burstport.errors import BurstportError
+from burstport.vectors import Case
 
-from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
-from ..results import Check, Gate, Verification, identify, save_result
-from .cases import find_cases
-from .gates import GATES, higher_is_better, measure, shortfalls
+from ..devices import Artifact, Device, Host, Outcome, Plan, RunnerFailed, run_artifact
+from ..results import Check, LayerError, Verification, identify, save_result, without_paths
+from .cases import completed, find_cases
+from .gates import GATES, higher_is_better, judge
 from .layers import first_diverging_layer
+
+# Runs an artifact on the device being verified, and returns its outputs for one set of inputs.
+RunOnDevice = Callable[[Artifact, list[np.ndarray]], list[np.ndarray]]
+# `burstport.export.compare_layers`. It converts graphs, which this package cannot, so the caller passes it in.
+CompareLayers = Callable[[Bundle, str, Case, RunOnDevice, Callable[[str], object]], list[LayerError]]
+
+ONLY_TRACED = (
+    "No input other than the traced one could be made for this network, and that one alone proves too little. "
+    "Verify it on .npz files of real inputs, or export it again from a more typical example."
+)
 
 
 def verify(
@@ -24,31 +35,56 @@ def verify(
     cores: Sequence[int] = (),
     compute_units: str = "all",
     timeout: float | None = None,
+    layers: CompareLayers | None = None,
     save: bool = True,
     say: Callable[[str], object] = lambda _: None,
 ) -> Verification:
-    """Run a bundle on its golden inputs, or on `inputs`, and compare every output with PyTorch's."""
+    """Run a bundle on its golden inputs, or on `inputs`, and compare every output with PyTorch's.
+
+    With `layers=burstport.export.compare_layers`, also read each module's result out of the runtime.
+    """
     plan = Plan(timed=False, threads=threads, cores=cores, compute_units=compute_units, timeout=timeout)
     bundle = Bundle.open(folder)
     gate, changed = GATES[bundle.manifest.precision], bundle.changed_files()
-    device = device or Host(in_process=not changed and timeout is None)  # a damaged artifact may crash its runtime
-    checks, problems = [], [f"{name} is missing or has changed since the export." for name in changed]
+    # A damaged artifact may crash its runtime, and so may a graph with a faulty kernel.
+    device = device or Host(in_process=not changed and timeout is None and layers is None)
+    checks, problems = list[Check](), [f"{name} is missing or has changed since the export." for name in changed]
     outcomes: dict[str, Outcome] = {}
-    failed: list[tuple[str, Case | None]] = []
+    judged: dict[str, list[Case]] = {}
+    failed: dict[str, Case | None] = {}  # each entry point's first failing case, or None if it did not run
+
+    def compare_layers(name: str) -> list[LayerError]:
+        def run(artifact: Artifact, arrays: list[np.ndarray]) -> list[np.ndarray]:
+            return run_artifact(device, artifact, [arrays], plan).outputs[0]
+
+        untraced = next((case for case in judged[name] if case.name != TRACED), judged[name][0])
+        return layers(bundle, name, failed.get(name) or untraced, run, say) if layers else []
+
     try:  # even if it has changed, to show what the change does to the picture
         for name, cases in find_cases(bundle, inputs).items():
+            judged[name] = [completed(bundle, name, case) for case in cases]
             outcomes[name] = run_artifact(device, Artifact.of(bundle, name), [c.inputs for c in cases], plan, say)
-            for case, outputs in zip(cases, outcomes[name].outputs, strict=True):
-                checks += (judged := judge(name, bundle.entry(name).outputs, case, outputs, gate))
-                failed += [(name, case)] if any(check.problems for check in judged) else []
+            for case, outputs in zip(judged[name], outcomes[name].outputs, strict=True):
+                checks += (found := judge(name, bundle.entry(name).outputs, case, outputs, gate))
+                if any(check.problems for check in found):
+                    failed.setdefault(name, case)
+            problems += [ONLY_TRACED] if _is_only_traced(bundle, name, cases) else []
     except (BurstportError, OSError) as error:
         if not changed:
-            raise
-        problems.append(str(error))
-        failed += [(name, None) for name in bundle.manifest.entry_points if name not in outcomes]
+            culprit = _first_departure(compare_layers(name)) if isinstance(error, RunnerFailed) else None
+            if culprit is None:
+                raise
+            raise RunnerFailed(f"{error} The first module that goes wrong is {culprit.describe()}.") from error
+        problems.append(without_paths(str(error), bundle.folder, *inputs).replace(device.name, device.machine.device))
+        failed |= {name: None for name in bundle.manifest.entry_points if name not in outcomes}
+
     problems += [f"{c.entry_point}, {c.case} input, {c.output}: {'; '.join(c.problems)}." for c in checks if c.problems]
-    layer = first_diverging_layer(bundle, *failed[0]) if failed else None
-    problems += [f"The first layer that diverges is {layer}."] if layer else []
+    layer_errors = [layer for name in outcomes for layer in compare_layers(name)]
+    if departure := _first_departure([layer for layer in layer_errors if layer.entry_point in failed]):
+        layer: str | None = departure.module or bundle.manifest.name
+        problems.append(f"In the runtime, the first module that departs from PyTorch is {departure.describe()}.")
+    elif layer := first_diverging_layer(bundle, *next(iter(failed.items()))) if failed else None:
+        problems.append(f"The first layer that diverges is {layer}.")
     ran = next(iter(outcomes.values()), None)
     result = Verification(
         **identify(bundle),
@@ -66,25 +102,36 @@ def verify(
         diverging_layer=layer,
         unchecked=ran.reply.unchecked if ran else None,
         compute_plans={name: run.reply.compute_plan for name, run in outcomes.items() if run.reply.compute_plan},
+        notes=list(_notes(bundle, judged)),
+        layers=layer_errors,
     )
     return save_result(bundle, result) if save else result
 
 
-def judge(entry_point: str, specs: list[TensorSpec], case: Case, outputs: list[np.ndarray], gate: Gate) -> list[Check]:
-    if len(outputs) != len(specs):
-        return [Check(entry_point, case.name, "outputs", {}, [f"there are {len(outputs)}, not {len(specs)}"])]
-    checks = []
-    for spec, actual, expected in zip(specs, outputs, case.outputs, strict=True):
-        figures: dict[str, float] = {}
-        if actual.shape != expected.shape:
-            problems = [f"its shape is {actual.shape}, not {expected.shape}"]
-        elif not (np.isfinite(actual).all() and np.isfinite(expected).all()):
-            problems = ["it holds NaN or infinity"]
-        else:
-            figures = measure(actual, expected, spec.kind)
-            problems = shortfalls(figures, gate)
-        checks.append(Check(entry_point, case.name, spec.name, figures, problems))
-    return checks
+def _is_only_traced(bundle: Bundle, entry_point: str, cases: list[Case]) -> bool:
+    entry = bundle.entry(entry_point)
+    if not entry.inputs or len(entry.golden) > 1:
+        return False
+    traced = bundle.golden(entry_point, next(iter(entry.golden))).inputs
+    return all(all(map(np.array_equal, case.inputs, traced)) for case in cases)
+
+
+def _first_departure(layers: list[LayerError]) -> LayerError | None:
+    return next((layer for layer in layers if layer.departs), None)
+
+
+def _notes(bundle: Bundle, judged: dict[str, list[Case]]) -> Iterator[str]:
+    for name, cases in judged.items():
+        outputs = bundle.entry(name).outputs
+        yield from (f"{spec.name} was assumed to be {spec.meaning()}." for spec in outputs if spec.assumed)
+        for at, spec in enumerate(outputs):
+            if any(at in case.rounding_errors for case in cases):
+                yield (
+                    f"{spec.name} was judged against its rounded golden output, without PyTorch. "
+                    "That rounding counts as error, so the true figures are better."
+                )
+            if spec.kind == "index" and not all(at in case.tolerances for case in cases):
+                yield f"{spec.name} was judged by the share that differs, since this bundle does not record ties."
 
 
 def _worst(checks: list[Check]) -> dict[str, float]:

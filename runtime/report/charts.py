@@ -8,6 +8,7 @@ import numpy as np
 
 MAX_POINTS = 300
 BINS = 24
+MIN_ERROR = 1e-9  # where an exact result is drawn
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Chart:
 
 
 def make_axis(title: str, values: Sequence[float], *, from_zero: bool = False) -> Axis:
-    """About four round steps that hold all the values."""
+    """Make an axis of about four round steps that holds all the values."""
     low, high = 0.0 if from_zero else min(values), max(values)
     span = (high - low) or abs(high) / 10 or 1
     power = 10 ** math.floor(math.log10(span / 4))
@@ -57,3 +58,9 @@ def over_time(runs_ms: Sequence[float]) -> Chart:
     parts = np.array_split(np.asarray(runs_ms), min(len(runs_ms), MAX_POINTS))
     seconds = np.cumsum([part.sum() / 1000 for part in parts]).tolist()
     return plot("line", ("seconds of running", seconds), ("ms", [float(np.median(part)) for part in parts]))
+
+
+def error_by_layer(errors: Sequence[float | None]) -> Chart | None:
+    """Relative errors on a logarithmic scale. None stands for a layer that could not be read."""
+    points = {at: math.log10(max(error, MIN_ERROR)) for at, error in enumerate(errors, 1) if error is not None}
+    return plot("line", ("layer", list(points)), ("log₁₀ relative error", list(points.values()))) if points else None

@@ -16,7 +16,7 @@ from burstport.files import check_destination, whole_file
 from ..latency.bench import bench
 from ..parity.gates import describe_figure
 from ..parity.verify import verify
-from ..results import Benchmark, Latency, Result, Verification, identify, read_result, read_results
+from ..results import Benchmark, Latency, Result, Verification, identify, read_result, read_results, without_paths
 from . import charts
 from .pictures import Pictures, make_pictures
 
@@ -56,7 +56,7 @@ def write_report(
     overwrite: bool = False,
     say: Callable[[str], object] = lambda _: None,
 ) -> Path:
-    """`sources` are bundles, with the results saved in them, and result files.
+    """Write one web page about `sources`: bundles, with the results saved in them, and result files.
 
     With `measure`, a bundle that has not been verified or timed yet is, on this computer.
     """
@@ -82,9 +82,10 @@ def write_report(
         trade_off=_trade_off(judged) if judged else None,
         charts=charts,
         describe_figure=describe_figure,
+        without_paths=without_paths,  # a version 1 result may still hold them
         date=datetime.now(UTC).date().isoformat(),
     )
-    with whole_file(output) as scratch:
+    with whole_file(output, overwrite=overwrite) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return output
 
@@ -109,7 +110,7 @@ def _gather(paths: list[Path]) -> list[Section]:
 
 
 def _run_here(section: Section, measure: bool) -> None:
-    """What this computer cannot do for a bundle becomes a note, since the rest of the report still holds."""
+    """Make the pictures, and any missing results. A failure becomes a note, since the rest of the report holds."""
     if (bundle := section.bundle) is None:
         return
     kinds = {result.kind for result in section.results}
@@ -122,7 +123,7 @@ def _run_here(section: Section, measure: bool) -> None:
         if measure and "bench" not in kinds:
             section.results.append(bench(bundle))
     except BurstportError as error:
-        section.notes.append(str(error))
+        section.notes.append(without_paths(str(error), bundle.folder))
 
 
 def _rows(sections: list[Section]) -> list[Row]:

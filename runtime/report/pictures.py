@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from burstport.bundle import Bundle
+from burstport.bundle import Bundle, TensorSpec
+from burstport.signature import Picture
 
 from ..devices import Artifact, Host, Plan, run_artifact
+from ..parity.cases import completed
 from ..parity.gates import tone_map
 
 MAX_SIDE = 448  # a crop from the middle, since shrinking would hide the very errors that matter
+_RGB = {1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}  # by the number of channels; four are Bayer planes
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,19 @@ class Pictures:
 def make_pictures(bundle: Bundle) -> Pictures | None:
     """Run the bundle here, on a golden input that it was not traced with. None if it makes no picture."""
     entry = bundle.entry("forward")
-    at = next((at for at, spec in enumerate(entry.outputs) if spec.kind in ("linear", "display")), None)
+    at = next((at for at, spec in enumerate(entry.outputs) if spec.as_picture()), None)
     if at is None:
         return None
-    case = bundle.golden("forward", "other" if "other" in entry.golden else next(iter(entry.golden)))
+    name = "other" if "other" in entry.golden else next(iter(entry.golden))
+    case = completed(bundle, "forward", bundle.golden("forward", name))
     host = Host(in_process=not bundle.changed_files())
     outcome = run_artifact(host, Artifact.of(bundle), [case.inputs], Plan(timed=False))
-    expected, actual = _as_rgb(case.outputs[at]), _as_rgb(outcome.outputs[0][at])
-    source = next((_as_rgb(x) for x in case.inputs if x.ndim >= 4 and x.shape[-3] in (1, 3, 4)), None)
+    spec, produced = entry.outputs[at], outcome.outputs[0]
+    if len(produced) <= at or produced[at].shape != case.outputs[at].shape:
+        return None
+    expected, actual = _as_rgb(case.outputs[at], spec), _as_rgb(produced[at], spec)
+    sources = zip(case.inputs, entry.inputs, strict=True)
+    source = next((_as_rgb(x, s) for x, s in sources if s.picture or (x.ndim >= 4 and x.shape[-3] in _RGB)), None)
     # Camera RGB is green. Balancing it to grey is enough to look at.
     gains = 0.25 / np.maximum(expected.mean((0, 1)), 1e-6) if entry.outputs[at].kind == "linear" else None
     if source is not None:
@@ -59,10 +67,11 @@ def make_pictures(bundle: Bundle) -> Pictures | None:
     )
 
 
-def _as_rgb(array: np.ndarray) -> np.ndarray:
-    """The first picture of (..., 1 | 3 | 4, H, W), as (H, W, 3). Four channels are Bayer planes."""
-    planes = array.reshape(-1, *array.shape[-3:])[0].astype(np.float32)
-    return np.dstack(planes[{1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}[len(planes)]])
+def _as_rgb(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """Return a tensor's first picture as (H, W, 3), from 0 to 1."""
+    planes = (spec.picture or Picture()).to_planes(array)
+    first = planes.reshape(-1, *planes.shape[-3:])[0]
+    return np.dstack(first[_RGB.get(len(first), _RGB[1])])
 
 
 def _data_url(rgb: np.ndarray) -> str:
