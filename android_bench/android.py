@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from burstport.errors import BurstportError
 from burstport.machine import Machine
 
 from ..runtime.devices import native, protocol, sensors
-from ..runtime.devices.device import Attached, as_text, choose, find_tool, last_line, run_tool
+from ..runtime.devices.device import ANSWER_SECONDS, TRANSFER_SECONDS, Attached, choose, examine
 from ..runtime.devices.protocol import Condition, Request
-from ..runtime.devices.remote import ANSWER_SECONDS, TRANSFER_SECONDS, ShellDevice
+from ..runtime.devices.remote import ShellDevice
+from ..runtime.devices.tools import Command, as_text, find_tool, last_line, run_tool
 from .dumpsys import DUMPSYS_COMMAND, add_dumpsys
 
 ADB_REMEDY = "Install Android's platform tools: apt install adb, or brew install android-platform-tools."
@@ -24,9 +26,11 @@ STATES = {
     "no permissions": "You may not open its USB port. Install android-sdk-platform-tools-common, and join plugdev.",
 }
 PLATFORMS = {"arm64-v8a": "android-aarch64", "x86_64": "android-x86_64"}
+MIN_API_LEVEL = 26  # Android 8
 
 
 class Android(ShellDevice):
+    kind = "android"
     root = "/data/local/tmp/burstport"  # the one place where adb's user may run programs
 
     def __init__(self, serial: str | None = None) -> None:
@@ -41,7 +45,9 @@ class Android(ShellDevice):
         abi = joined("ro.product.cpu.abi")
         if abi not in PLATFORMS:
             raise BurstportError(f"{self.name} is {abi or 'of no known kind'}. Use a 64-bit Android device.")
-        self.platform = PLATFORMS[abi]
+        if int(joined("ro.build.version.sdk") or MIN_API_LEVEL) < MIN_API_LEVEL:
+            raise BurstportError(f"{self.name} has Android {joined('ro.build.version.release')}. It needs 8 or later.")
+        self.platform, self.soc_model = PLATFORMS[abi], joined("ro.soc.model")
         self.machine = Machine(
             joined("ro.product.manufacturer", "ro.product.model"),
             joined("ro.soc.manufacturer", "ro.soc.model") or joined("ro.board.platform") or abi,  # since Android 12
@@ -59,7 +65,11 @@ class Android(ShellDevice):
     def send(self, job: Path, request: Request) -> None:
         self._add_native_runner(job, request)
         self._copy("push", job, self.folder(job))
-        self.shell(f"chmod 700 {shlex.quote(f'{self.folder(job)}/runner/{native.PROGRAM}')}")  # Windows drops modes
+        # adb makes files readable by every app, and from Windows it makes none executable.
+        self.shell(f"cd {shlex.quote(self.folder(job))} && chmod 700 . runner/{native.PROGRAM}")
+
+    def send_files(self, job: Path, names: Sequence[str]) -> None:
+        self._copy("push", *(job / name for name in names), f"{self.folder(job)}/")
 
     def fetch(self, job: Path) -> None:
         self._copy("pull", *(f"{self.folder(job)}/{name}" for name in (protocol.REPLY, protocol.OUTPUTS)), job)
@@ -71,10 +81,10 @@ class Android(ShellDevice):
             output = as_text(done.stdout + done.stderr)
             raise self._transfer_failed("\n".join(re.findall(".*error.*", output)) or output)
 
-    def _shell_command(self, line: str) -> list[str]:
+    def _shell_command(self, line: str) -> Command:
         return [*self.adb, "shell", line]
 
-    def _lost(self, output: str) -> BurstportError:
+    def _connection_failed(self, output: str) -> BurstportError:
         cause = f" ({last_line(output)})" if output.strip() else ""
         return BurstportError(
             f"The connection to {self.name} was lost{cause}. Check the cable, and try again. "
@@ -83,7 +93,7 @@ class Android(ShellDevice):
 
 
 def attached_android() -> list[Attached]:
-    """Each phone that adb sees, with what keeps it from being used."""
+    """List each phone that adb sees, with any prerequisite that it lacks."""
     found = [device if device.problem else _examined(device) for device in _listed()]
     if not found:
         raise BurstportError(NONE_ATTACHED)
@@ -92,12 +102,9 @@ def attached_android() -> list[Attached]:
 
 def _examined(device: Attached) -> Attached:
     try:
-        phone = Android(device.name.removeprefix("android:"))
-        device = replace(device, model=f"{phone.machine.device}, {phone.machine.chip}, {phone.machine.system}")
-        native.find_native_runner(phone.platform, "executorch")
+        return examine(Android(device.name.removeprefix("android:")))
     except BurstportError as error:
         return replace(device, problem=str(error))
-    return device
 
 
 def _listed() -> list[Attached]:

@@ -4,16 +4,18 @@ from pathlib import Path
 
 from burstport.machine import Machine
 
-from ..runtime.devices import native
-from ..runtime.devices.device import Device, Exit, find_tool, run_here
+from ..runtime.devices import Artifact, native
+from ..runtime.devices.device import Device
 from ..runtime.devices.protocol import Condition, Request
+from ..runtime.devices.tools import Command, find_tool
 
+PLATFORM = "linux-aarch64"
 CPU = "cortex-a76"  # QEMU 7.2's "max" gets int8 wrong
 LIBRARIES = "/usr/aarch64-linux-gnu"  # where Debian's and Ubuntu's cross compiler keeps them
 
 
 class Qemu(Device):
-    name, evidence = "qemu", "emulated"
+    name, kind, evidence = "qemu", "qemu", "emulated"
     machine = Machine("QEMU", "Arm Cortex-A76", "Linux aarch64")
 
     def __init__(self) -> None:
@@ -25,6 +27,12 @@ class Qemu(Device):
     def condition(self) -> Condition:
         return Condition()
 
-    def launch(self, job: Path, request: Request) -> Exit:
-        program = native.find_native_runner("linux-aarch64", request.target) / native.PROGRAM
-        return run_here([self.qemu, "-cpu", CPU, "-L", LIBRARIES, program, job], request)
+    def describe_runner(self, target: str) -> str:
+        return native.find_build(PLATFORM, target).describe()
+
+    def check(self, artifact: Artifact) -> None:
+        super().check(artifact)
+        native.find_build(PLATFORM, artifact.target)
+
+    def command(self, job: Path, request: Request) -> Command:
+        return [self.qemu, "-cpu", CPU, "-L", LIBRARIES, native.runner_folder(PLATFORM) / native.PROGRAM, job]

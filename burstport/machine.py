@@ -9,7 +9,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Machine:
-    """Results get shared, so this holds no serial number, host name or user name."""
+    """A computer, phone or board. Results get shared, so it holds no serial number, host name or user name."""
 
     device: str  # "host", or a phone's or board's model
     chip: str

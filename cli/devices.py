@@ -31,30 +31,28 @@ def register(app: typer.Typer) -> None:
 
 def devices(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[DEVICE]...", help="Connect to these, such as ssh:jetson.")
+        list[str] | None, typer.Argument(metavar="[DEVICE]...", help="Check only these, such as ssh:jetson.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """List the attached devices, and say what is missing to use them."""
+    """List the attached devices, and check what each needs for each target."""
     from ..android_bench import attached_android
     from ..ios_bench import attached_ios
     from ..runtime.devices import Attached, Host
     from ..runtime.devices.board import SSH_REMEDY
-    from ..runtime.devices.device import find_tool
-
-    def connect(name: str) -> list[Attached]:
-        machine = open_device(name).machine
-        return [Attached(name, f"{machine.device}, {machine.chip}, {machine.system}")]
+    from ..runtime.devices.device import examine
+    from ..runtime.devices.tools import find_tool
 
     def boards() -> list[Attached]:
         find_tool("ssh", SSH_REMEDY)
-        return [Attached("ssh:HOST", "any Linux board that ssh reaches; try one with `burstport devices ssh:HOST`")]
+        return [Attached("ssh:HOST", "any Linux board that ssh reaches; check one with `burstport devices ssh:HOST`")]
 
-    found = [] if names else [Attached("host", Host().machine.chip)]
+    # Checking the host imports every runtime, which takes seconds.
+    found = [] if names else [Attached("host", f"{Host().machine.chip}; check it with `burstport devices host`")]
     searches = {"android": attached_android, "ios": attached_ios, "ssh": boards}
     for name in names or searches:
         try:
-            found += connect(name) if names else searches[name]()
+            found += [examine(open_device(name))] if names else searches[name]()
         except BurstportError as error:
             found.append(Attached(name, "", str(error)))
     if json:
@@ -62,6 +60,9 @@ def devices(
     else:
         for device in found:
             results.print(f"{device.name}: {'. '.join(filter(None, [device.model, device.problem]))}", soft_wrap=True)
+            for target, state in device.targets.items():
+                verdict = "ready, with" if state.ready else "not ready."
+                results.print(f"  {target}: {verdict} {state.detail}", soft_wrap=True)
     progress.print(UNTRIED)
     raise typer.Exit(2 if names and any(device.problem for device in found) else 0)
 
@@ -74,7 +75,7 @@ def build_runner(
     ndk: Annotated[Path | None, typer.Option(envvar="ANDROID_NDK_HOME", help="The Android NDK.")] = None,
     vulkan: Annotated[bool, typer.Option("--vulkan", help="Include the GPU delegate. It needs glslc.")] = False,
     qnn: Annotated[Path | None, typer.Option(help="Qualcomm's QAIRT SDK, to include the NPU delegate.")] = None,
-    profiler: Annotated[bool, typer.Option("--profiler", help="Time each operator too, at a small cost.")] = False,
+    profiler: Annotated[bool, typer.Option("--profiler", help="Add a second build that times operators.")] = False,
 ) -> None:
     """Build the C++ runner that runs ExecuTorch bundles on phones and boards."""
     from ..android_bench.build import build
@@ -107,7 +108,7 @@ def open_device(name: str) -> "Device":
 
 @contextmanager
 def working_on(name: str) -> Iterator[tuple["Device", Callable[[str], object]]]:
-    """The device, and a function that shows what it is doing."""
+    """Open a device under a progress spinner. Yields it, and a function that sets the spinner's text."""
     if name.startswith(("android", "ios", "ssh:")):
         progress.print(UNTRIED)
     try:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from burstport.errors import BurstportError
 
-from ..runtime.devices.device import as_text, find_tool, last_line, run_tool
+from ..runtime.devices.device import ANSWER_SECONDS
+from ..runtime.devices.tools import as_text, find_tool, last_line, run_tool
 from ..runtime.runners import cache_folder
 
 APP = "BurstportBench"
 SOURCE = Path(__file__).parent
 PARTS = ("App", "BenchKit", f"{APP}.xcodeproj")
-XCODE_REMEDY = "An iPhone can be driven only from a Mac with Xcode 15.3 or later."
+MIN_XCODE = 16  # the first whose devicectl has --console
+XCODE_REMEDY = f"An iPhone can be driven only from a Mac with Xcode {MIN_XCODE} or later."
 BUILD_SECONDS = 1800
 
 # The first sign that is found decides, so causes come before their symptoms.
@@ -55,9 +57,25 @@ REMEDIES = {
 
 
 def explain(action: str, output: str) -> BurstportError:
+    """Make an error from the output of xcodebuild or devicectl, with a remedy where one is known."""
     remedy = next((text for sign, text in REMEDIES.items() if re.search(sign, output, re.IGNORECASE)), "")
     errors = re.findall(r"\berror: *(.+)", output, re.IGNORECASE)
     return BurstportError(f"{action} failed: {last_line(errors[0] if errors else output)}. {remedy}".strip())
+
+
+def xcrun() -> str:
+    return find_tool("xcrun", XCODE_REMEDY)
+
+
+def find_version() -> str:
+    """Return Xcode's version, and refuse one that is too old."""
+    done = run_tool([xcrun(), "xcodebuild", "-version"], ANSWER_SECONDS)
+    output = as_text(done.stdout + done.stderr)
+    if not (found := re.search(r"^Xcode ((\d+)\S*)", output, re.MULTILINE)):
+        raise explain("Finding Xcode", output)
+    if int(found[2]) < MIN_XCODE:
+        raise BurstportError(f"This Mac has Xcode {found[1]}. {XCODE_REMEDY} Update it.")
+    return found[1]
 
 
 def find_team() -> str:
@@ -71,7 +89,7 @@ def find_team() -> str:
 
 
 def app_identifier(team: str) -> str:
-    """An identifier belongs to the first team that uses it."""
+    """The app's bundle identifier. It holds the team, since no two teams can register the same one."""
     return f"dev.burstport.bench.{team}"
 
 
@@ -84,7 +102,7 @@ def build_app(team: str, udid: str) -> Path:
         copy = work / path.relative_to(SOURCE)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, copy)
-    command: list[str | Path] = [find_tool("xcrun", XCODE_REMEDY), "xcodebuild", "-project", work / PARTS[-1]]
+    command: list[str | Path] = [xcrun(), "xcodebuild", "-project", work / PARTS[-1]]
     command += ["-scheme", APP, "-configuration", "Release", "-destination", f"platform=iOS,id={udid}"]
     command += ["-derivedDataPath", work / "derived"]
     command += ["-allowProvisioningUpdates", "-allowProvisioningDeviceRegistration"]

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "event_names.h"
+
 namespace burstport {
 
 namespace et = executorch::runtime;
@@ -17,11 +19,10 @@ class Profiler final : public et::EventTracer {
   explicit Profiler(std::map<std::string, double>& totals) : totals_(totals) {}
 
   et::EventTracerEntry start_profiling(const char* name, et::ChainID, et::DebugHandle) override {
-    const std::string event = name ? name : "", kernel = "native_call_";
-    return open(event.rfind(kernel, 0) == 0 ? event.substr(kernel.size()) + " (outside the delegate)" : "");
+    return open(kernel_row(name ? name : ""));
   }
   et::EventTracerEntry start_profiling_delegate(const char* name, et::DelegateDebugIntId) override {
-    return open(name ? name : "");
+    return open(delegate_row(name ? name : ""));
   }
   void end_profiling(et::EventTracerEntry entry) override {
     add(names_[entry.event_id], et_pal_current_ticks() - entry.start_time);
@@ -29,7 +30,7 @@ class Profiler final : public et::EventTracer {
   void end_profiling_delegate(et::EventTracerEntry entry, const void*, size_t) override { end_profiling(entry); }
   void log_profiling_delegate(const char* name, et::DelegateDebugIntId, et_timestamp_t start, et_timestamp_t end,
                               const void*, size_t) override {
-    add(name ? name : "", end - start);
+    add(delegate_row(name ? name : ""), end - start);
   }
 
   // The rest of the interface records memory and values.
@@ -56,7 +57,7 @@ class Profiler final : public et::EventTracer {
     return entry;
   }
   void add(const std::string& name, et_timestamp_t ticks) {
-    if (!name.empty()) totals_[name.substr(0, name.rfind(" #"))] += et::ticks_to_ns(ticks) / 1e6;
+    if (!name.empty()) totals_[name] += et::ticks_to_ns(ticks) / 1e6;
   }
 
   std::map<std::string, double>& totals_;

@@ -20,10 +20,11 @@ Request read_request(const std::string& path) {
     if (key == "threads") words >> request.threads;
     if (key == "core") words >> request.cores.emplace_back();
     if (key == "warm_up") words >> request.warm_up;
-    if (key == "fewest_runs") words >> request.fewest_runs;
-    if (key == "most_runs") words >> request.most_runs;
+    if (key == "min_runs") words >> request.min_runs;
+    if (key == "max_runs") words >> request.max_runs;
     if (key == "seconds") words >> request.seconds;
     if (key == "timeout") words >> request.timeout;
+    if (key == "idle_timeout") words >> request.idle_timeout;
     if (key == "profile") words >> request.profile;
     if (key == "input") {
       Input& input = request.inputs.emplace_back();

@@ -8,7 +8,7 @@
 
 namespace burstport {
 
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 
 struct Input {
   std::string dtype;
@@ -19,8 +19,8 @@ struct Request {
   std::string artifact;
   std::vector<Input> inputs;
   std::vector<int> cores;
-  size_t cases = 0, warm_up = 0, fewest_runs = 0, most_runs = 0;
-  unsigned threads = 0, timeout = 0;
+  size_t cases = 0, warm_up = 0, min_runs = 0, max_runs = 0;
+  unsigned threads = 0, timeout = 0, idle_timeout = 0;
   double seconds = 0;
   bool profile = false;
 };

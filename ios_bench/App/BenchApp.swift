@@ -19,8 +19,8 @@ struct BenchApp: App {
         UIApplication.shared.isIdleTimerDisabled = true
         UIDevice.current.isBatteryMonitoringEnabled = true
         Task.detached(priority: .userInitiated) {
-            let job = URL.documentsDirectory.appendingPathComponent("job")
-            exit(await execute(CommandLine.arguments[1], job: job, on: Phone()))
+            let job = URL.documentsDirectory.appendingPathComponent("current")
+            exit(await launch(CommandLine.arguments[1], job: job, on: Phone()))
         }
     }
 }

@@ -2,7 +2,20 @@
 
 from .board import Board
 from .device import Attached, Device, RunnerFailed
+from .engine import DeviceEngine
 from .host import Host
-from .jobs import Artifact, Outcome, Plan, run_artifact
+from .jobs import Outcome, run_artifact
+from .plan import Artifact, Plan
 
-__all__ = ["Artifact", "Attached", "Board", "Device", "Host", "Outcome", "Plan", "RunnerFailed", "run_artifact"]
+__all__ = [
+    "Artifact",
+    "Attached",
+    "Board",
+    "Device",
+    "DeviceEngine",
+    "Host",
+    "Outcome",
+    "Plan",
+    "RunnerFailed",
+    "run_artifact",
+]

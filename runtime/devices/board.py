@@ -1,24 +1,23 @@
 """A Jetson or another Linux board, through the user's own ssh and its configuration."""
 
-import os
 import re
 import shlex
-import shutil
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from burstport import errors, files
 from burstport.errors import BurstportError
 from burstport.machine import Machine, processor_name
 
-from .. import runners
-from ..latency import worker
-from . import jetson, protocol, sensors
-from .device import Exit, as_text, find_tool, last_line
+from . import board_python, jetson, protocol, sensors, worker
+from .device import TRANSFER_SECONDS, RunnerExit
+from .job_folder import job_folder
+from .plan import Artifact
 from .protocol import Condition, Request
-from .remote import TRANSFER_SECONDS, ShellDevice
+from .remote import ShellDevice
+from .tools import Command, Completed, as_text, find_tool, last_line
 
 SSH_REMEDY = "Install OpenSSH's client: apt install openssh-client."
 # On the command line, these outrank the user's configuration.
@@ -52,6 +51,7 @@ FACTS = {
 
 
 class Board(ShellDevice):
+    kind = "ssh"
     root = ".cache/burstport/jobs"  # ssh starts in the home folder
 
     def __init__(self, host: str) -> None:
@@ -60,11 +60,13 @@ class Board(ShellDevice):
                 f"{host!r} is not a host. Give ssh:HOST or ssh:USER@HOST, and a port in ~/.ssh/config."
             )
         self.host, self.name, self.ssh = host, f"ssh:{host}", find_tool("ssh", SSH_REMEDY)
-        answers = self.ask("; echo @@@; ".join(f"({command}) 2>/dev/null" for command in FACTS.values()))
-        facts = dict(zip(FACTS, map(str.strip, answers.split("@@@")), strict=True))
+        questions = FACTS | {"python": board_python.probe_command()}
+        answers = self.ask("; echo @@@; ".join(f"({command}) 2>/dev/null" for command in questions.values()))
+        facts = dict(zip(questions, map(str.strip, answers.split("@@@")), strict=True))
         if not facts["kernel"].startswith("Linux"):
             raise BurstportError(f"{self.name} runs {facts['kernel']}, not Linux. Run Burstport on it directly.")
         self.platform, self.has_meter = f"linux-{facts['architecture']}", bool(facts["tegrastats"])
+        self.python = board_python.BoardPython.parse(facts["python"])
         self.machine = Machine(
             facts["model"] or "Linux computer",
             facts["chip"] or processor_name(facts["cpuinfo"]) or facts["architecture"],
@@ -76,18 +78,41 @@ class Board(ShellDevice):
         output = self.ask(f"{sensors.shell_command(sensors.SENSOR_FILES)}; {jetson.POWER_MODE_COMMAND}")
         return replace(sensors.parse(output), power_mode=jetson.power_mode(output))
 
+    def describe_runner(self, target: str) -> str:
+        if self._uses_native_runner(target):
+            return super().describe_runner(target)
+        self.python.check(self.name)
+        with job_folder() as job:
+            board_python.add_worker(job)
+            try:
+                self.send_files(job, [path.name for path in job.iterdir()])
+                command = board_python.worker_command(worker.DESCRIBE, target)
+                done = self.shell(f"cd {shlex.quote(self.folder(job))} && {command}")
+            finally:
+                self.discard(job)
+        if done.returncode:
+            output = self.python.with_remedy(as_text(done.stdout))
+            raise BurstportError(f"{last_line(output.rpartition(protocol.ERROR)[2])}.")
+        return last_line(as_text(done.stdout))
+
+    def check(self, artifact: Artifact) -> None:
+        super().check(artifact)
+        if not self._uses_native_runner(artifact.target):
+            self.python.check(self.name)
+
     def send(self, job: Path, request: Request) -> None:
-        if "coreml" in request.target:
-            raise BurstportError("Core ML runs only on Apple's devices. Export for tensorrt, onnx or executorch.")
-        if _is_native(request):
+        if self._uses_native_runner(request.target):
             self._add_native_runner(job, request)
         else:
-            _add_python_runner(job)
+            board_python.add_worker(job)
+        self.send_files(job, [path.name for path in job.iterdir()])
+
+    def send_files(self, job: Path, names: Sequence[str]) -> None:
         folder = shlex.quote(self.folder(job))
         with tempfile.TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                for path in job.iterdir():
-                    tar.add(path, path.name)
+                for name in names:
+                    tar.add(job / name, name)
             archive.seek(0)
             # -m: a board's clock is often wrong. -o: our user numbers mean nothing there.
             unpack = f"umask 077 && mkdir -p {folder} && tar -xmof - -C {folder}"
@@ -95,14 +120,9 @@ class Board(ShellDevice):
         if done.returncode:
             raise self._transfer_failed(as_text(done.stdout))
 
-    def launch(self, job: Path, request: Request) -> Exit:
-        ended = super().launch(job, request)
-        if ended.status and not _is_native(request) and (missing := _missing(ended, request.target)):
-            raise BurstportError(
-                f"{self.name} lacks {missing}. Install it there, or set BURSTPORT_BOARD_PYTHON to a Python on the "
-                "board that has it."
-            )
-        return ended
+    def read_exit(self, done: Completed) -> RunnerExit:
+        ended = super().read_exit(done)
+        return replace(ended, output=self.python.with_remedy(ended.output)) if ended.status else ended
 
     def fetch(self, job: Path) -> None:
         for name in (protocol.REPLY, protocol.OUTPUTS):
@@ -111,22 +131,20 @@ class Board(ShellDevice):
                 raise self._transfer_failed(as_text(done.stdout))
             (job / name).write_bytes(done.stdout)
 
-    def _shell_command(self, line: str) -> list[str]:
+    def _shell_command(self, line: str) -> Command:
         return [self.ssh, "-T", *(f"-o{option}" for option in SSH_OPTIONS), "--", self.host, line]
 
     def _runner_command(self, request: Request) -> str:
-        if _is_native(request):
+        if self._uses_native_runner(request.target):
             return super()._runner_command(request)
-        python = os.environ.get("BURSTPORT_BOARD_PYTHON") or "python3"
-        program = '"$HOME"/' + shlex.quote(python[2:]) if python.startswith("~/") else shlex.quote(python)
-        return f"{program} -B -m {worker.__name__} ."
+        return board_python.worker_command(".")
 
     def _metered(self, command: str, request: Request) -> str:
-        if self.has_meter and request.most_runs:
+        if self.has_meter and request.max_runs:
             return jetson.with_tegrastats(command)
         return super()._metered(command, request)
 
-    def _lost(self, output: str) -> BurstportError:
+    def _connection_failed(self, output: str) -> BurstportError:
         for sign, remedy in SSH_FAILURES.items():
             if sign in output:
                 return BurstportError(f"{self.name} cannot be used. {remedy.format(host=self.host)}")
@@ -134,30 +152,3 @@ class Board(ShellDevice):
             f"The connection to {self.name} failed or was lost ({last_line(output)}). Check that `ssh {self.host}` "
             "works, and try again. Anything left on the board is removed then."
         )
-
-
-def _is_native(request: Request) -> bool:
-    """ExecuTorch's Python runtime needs PyTorch, which a board should not."""
-    return request.target.startswith("executorch")
-
-
-def _missing(ended: Exit, target: str) -> str | None:
-    """What the Python runner did not find on the board."""
-    if ended.status == 127 or "SyntaxError" in ended.output:
-        return "Python 3.10 or later"
-    module = re.search(r"No module named '(\w+)|This needs ([\w, ]+), which is not installed", ended.output)
-    if target == "tensorrt" and re.search("only emulated|needs onnxruntime", ended.output):  # the fallback's words
-        return "a working GPU, TensorRT (part of JetPack) or cuda-bindings (from pip)"
-    return f"the Python package {module[1] or module[2]}" if module else None
-
-
-def _add_python_runner(job: Path) -> None:
-    """The few files that the Python runner needs, as a package with empty __init__ files."""
-    package = job / "burstport"
-    shutil.copytree(runners.__path__[0], package / "runtime" / "runners", ignore=shutil.ignore_patterns("__pycache__"))
-    for module in (errors, files, protocol, worker):
-        folder = job.joinpath(*module.__name__.split(".")[:-1])
-        folder.mkdir(exist_ok=True)
-        shutil.copy(str(module.__file__), folder)
-        (folder / "__init__.py").touch()
-    (package / "runtime" / "__init__.py").touch()

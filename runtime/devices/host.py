@@ -6,17 +6,18 @@ from pathlib import Path
 from burstport.errors import BurstportError
 from burstport.machine import this_machine
 
-from ..latency import worker
-from ..loader import thread_count
-from . import sensors
-from .device import Device, Exit, run_here
+from ..engine import thread_count
+from . import sensors, worker
+from .device import Device, RunnerExit
 from .protocol import Condition, Request
+from .tools import Command
 
 
 class Host(Device):
-    """Runs each job in a fresh process, so that load time and memory are true and a crash is only the job's.
+    """Runs each job in a fresh process, so that load time and memory are true and a crash ends only the job.
 
-    `in_process` saves importing the runtime again, for jobs that are not timed. It gives up the timeout.
+    With `in_process`, jobs that are not timed run in this process. That saves importing the runtime again, and gives
+    up the timeout.
     """
 
     name, evidence, cool_down_seconds = "host", "host", 0.0
@@ -30,12 +31,18 @@ class Host(Device):
     def condition(self) -> Condition:
         return sensors.read_here()
 
-    def launch(self, job: Path, request: Request) -> Exit:
-        if self.in_process and not request.most_runs and not request.cores:
-            try:
-                worker.serve(job, request)
-            except BurstportError as error:
-                return Exit(2, worker.error_line(error))
-            return Exit(0, "")
+    def describe_runner(self, target: str) -> str:
+        return worker.describe_runner(target, hardware_only=False)
+
+    def command(self, job: Path, request: Request) -> Command:
         # -P keeps the working folder, which may be a bundle, off the import path.
-        return run_here([sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()", job], request)
+        return [sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()", job]
+
+    def launch(self, job: Path, request: Request) -> RunnerExit:
+        if not self.in_process or request.max_runs or request.cores:
+            return super().launch(job, request)
+        try:
+            worker.serve(job, request)
+        except BurstportError as error:
+            return RunnerExit(2, worker.error_line(error))
+        return RunnerExit(0, "")

@@ -18,7 +18,7 @@ SUPPLIES = (
 
 @dataclass(frozen=True)
 class Energy:
-    """Of the whole module during the timed runs, its idle power included."""
+    """What the whole module drew during the timed runs, its idle power included."""
 
     watts: float
     millijoules_per_run: float
@@ -27,7 +27,7 @@ class Energy:
 
 
 def with_tegrastats(command: str) -> str:
-    """The two share one output, so the runner's own lines mark which samples belong to the timed runs."""
+    """Run tegrastats beside `command`. They share one output, so the runner's markers delimit the timed samples."""
     return f"tegrastats --interval 100 2>/dev/null & meter=$!; {command}; code=$?; kill $meter 2>/dev/null; exit $code"
 
 

@@ -11,38 +11,37 @@ from typing import IO
 
 from burstport.errors import BurstportError
 
+from ..runners import import_named, target_runtime
 from . import native
-from .device import GRACE_SECONDS, Device, Exit, as_text, last_line, run_tool
-from .jobs import JOB_NAME, is_abandoned
+from .device import ANSWER_SECONDS, Device, RunnerExit
+from .job_folder import JOB_NAME, is_abandoned
+from .plan import Artifact
 from .protocol import Request
+from .tools import Command, Completed, as_text, last_line, run_tool
 
 BEGINS, ENDS = "burstport-shell-begins", "burstport-shell-ends"
-ANSWER_SECONDS, TRANSFER_SECONDS, CLEANING_SECONDS = 60, 1800, 10
-FORGOTTEN_MINUTES = 2 * 24 * 60  # longer than any job may last
+CLEANING_SECONDS = 10
+STALE_MINUTES = 2 * 24 * 60  # longer than any job may last
 
 
 class ShellDevice(Device):
+    """Runs the C++ runner through the device's shell. A subclass says how to reach that shell and copy files."""
+
     root: str  # the folder of its jobs
     platform: str  # of its C++ runner
+    soc_model = ""  # as the system names the chip, such as SM8650
 
     @abstractmethod
-    def _shell_command(self, line: str) -> list[str]:
+    def _shell_command(self, line: str) -> Command:
         """The local command that has the device's shell run `line`."""
 
     @abstractmethod
-    def _lost(self, output: str) -> BurstportError:
-        """Why the shell did not run to its end."""
+    def _connection_failed(self, output: str) -> BurstportError:
+        """Explain why the shell did not run to its end."""
 
-    def shell(
-        self, script: str, timeout: float = ANSWER_SECONDS, stdin: IO[bytes] | None = None
-    ) -> "subprocess.CompletedProcess[bytes]":
-        """Run a one-line script. The marks part its output from a login's, and its status from the connection's."""
-        marked = f"echo {BEGINS}; ({script}) 2>&1; echo {ENDS} $?"
-        done = run_tool(self._shell_command(f"sh -c {shlex.quote(marked)}"), timeout, stdin)
-        output, ended, status = done.stdout.partition(f"{BEGINS}\n".encode())[2].rpartition(ENDS.encode())
-        if not ended or not status.split():
-            raise self._lost(as_text(done.stderr))
-        return subprocess.CompletedProcess(script, int(status.split()[0]), output)
+    def shell(self, script: str, timeout: float = ANSWER_SECONDS, stdin: IO[bytes] | None = None) -> Completed:
+        """Run a one-line script, and return its own status and output."""
+        return self._unwrap(run_tool(self._wrap(script), timeout, stdin))
 
     def ask(self, script: str) -> str:
         return as_text(self.shell(script).stdout)
@@ -50,12 +49,27 @@ class ShellDevice(Device):
     def folder(self, job: Path) -> str:
         return f"{self.root}/{job.name}"
 
-    def launch(self, job: Path, request: Request) -> Exit:
+    def describe_runner(self, target: str) -> str:
+        return native.find_build(self.platform, target).describe()
+
+    def has_profiler_build(self, target: str) -> bool:
+        return self._uses_native_runner(target) and native.has_profiler_build(self.platform)
+
+    def check(self, artifact: Artifact) -> None:
+        super().check(artifact)
+        if self._uses_native_runner(artifact.target):
+            build = native.find_build(self.platform, artifact.target)
+            if check := target_runtime(artifact.target).compatibility_check:
+                import_named(check)(artifact.built_with, build.tools | {"chip": self.soc_model})
+
+    def command(self, job: Path, request: Request) -> Command:
         # The runner takes over the shell's process, whose number `discard` needs.
         recorded = f"sh -c {shlex.quote(f'echo $$ >pid && exec {self._runner_command(request)}')}"
-        script = f"cd {shlex.quote(self.folder(job))} || exit; {self._metered(recorded, request)}"
-        done = self.shell(script, request.timeout + GRACE_SECONDS)
-        return Exit(done.returncode, as_text(done.stdout))
+        return self._wrap(f"cd {shlex.quote(self.folder(job))} || exit; {self._metered(recorded, request)}")
+
+    def read_exit(self, done: Completed) -> RunnerExit:
+        script = self._unwrap(done)
+        return RunnerExit(script.returncode, as_text(script.stdout))
 
     def discard(self, job: Path) -> None:
         # A process number may have been given out again, so only one that works in the job's folder is killed.
@@ -65,16 +79,34 @@ class ShellDevice(Device):
             self.shell(f"(cd {folder} && {stop}); rm -rf {folder}", CLEANING_SECONDS)
 
     def discard_leftovers(self) -> None:
-        """Remove what interrupted runs left, and spare the jobs that others are still running."""
+        """Remove what interrupted runs left, but not the jobs that others are still running."""
         root = shlex.quote(self.root)
-        listing = self.ask(f"ls {root}; echo forgotten; find {root} -maxdepth 1 -mmin +{FORGOTTEN_MINUTES}")
-        present, _, forgotten = listing.partition("forgotten\n")
+        listing = self.ask(f"ls {root}; echo stale; find {root} -maxdepth 1 -mmin +{STALE_MINUTES}")
+        present, _, stale = listing.partition("stale\n")
         for name in re.findall(f"^{JOB_NAME}$", present, re.MULTILINE):
-            if is_abandoned(name) or name in forgotten:
+            if is_abandoned(name) or name in stale:
                 self.discard(Path(name))
 
+    def _wrap(self, script: str) -> Command:
+        """Add markers that separate the script's output from a login's, and its status from the connection's."""
+        return self._shell_command(f"sh -c {shlex.quote(f'echo {BEGINS}; ({script}) 2>&1; echo {ENDS} $?')}")
+
+    def _unwrap(self, done: Completed) -> Completed:
+        # adb on Windows turns each line end into CRLF.
+        after_login = re.split(f"{BEGINS}\r?\n".encode(), done.stdout, maxsplit=1)[-1]
+        output, ended, status = after_login.rpartition(ENDS.encode())
+        if not ended or not status.split():
+            raise self._connection_failed(as_text(done.stderr))
+        return subprocess.CompletedProcess(done.args, int(status.split()[0]), output)
+
+    def _uses_native_runner(self, target: str) -> bool:
+        return self.kind is not None and target_runtime(target).workers.get(self.kind) == "cpp"
+
     def _add_native_runner(self, job: Path, request: Request) -> None:
-        shutil.copytree(native.find_native_runner(self.platform, request.target), job / "runner")
+        source = native.runner_folder(self.platform)
+        if request.profile and native.has_profiler_build(self.platform):
+            source /= native.PROFILER
+        shutil.copytree(source, job / "runner", ignore=shutil.ignore_patterns(native.PROFILER))
 
     def _runner_command(self, request: Request) -> str:
         # Qualcomm's NPU loads its own half of the runtime from ADSP_LIBRARY_PATH.
@@ -82,6 +114,7 @@ class ShellDevice(Device):
         return f"env {libraries} runner/{native.PROGRAM} ."
 
     def _metered(self, command: str, request: Request) -> str:
+        """Wrap the runner's command in a power meter's, where the device has one."""
         return f"{command}; exit $?"  # the shell stays, to turn a fatal signal into a status
 
     def _transfer_failed(self, output: str) -> BurstportError:

@@ -1,1 +1,1 @@
-"""How fast a bundle runs: the benchmark, regressions against earlier results, and the timed worker."""
+"""How fast a bundle runs: the benchmark, and regressions against earlier results."""

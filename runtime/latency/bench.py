@@ -14,8 +14,8 @@ from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
 from ..devices.sensors import was_throttled
 from ..parity.cases import find_cases
 from ..parity.gates import GATES, judge
+from ..pipeline import pipeline_for
 from ..results import Benchmark, CaptureTime, Latency, identify, save_result
-from ..tiling import plan_tiles
 
 CAPTURE_HEIGHT, CAPTURE_WIDTH = 3000, 4000
 NOISY_SPREAD, NOTABLE_SLOWDOWN, TIMELINE_PARTS = 0.10, 0.10, 10
@@ -66,7 +66,7 @@ def bench(
         compute_units=compute_units,
         warnings=warnings,
         sustained_seconds=sustained,
-        ms_per_megapixel=latencies["forward"].median_ms / tile_megapixels(tiled) if tiled else None,
+        ms_per_megapixel=latencies["forward"].median_ms / pipeline_for(tiled).tile_megapixels() if tiled else None,
         capture=capture_time(tiled, latencies) if tiled else None,
         entry_points=latencies,
     )
@@ -100,29 +100,19 @@ def summarize(outcome: Outcome, entry: Entry, *, sustained: bool) -> Latency:
 
 
 def timeline(runs_ms: Sequence[float]) -> list[float]:
-    """The median of the runs that were under way in each tenth of the whole time."""
+    """Split the whole time into tenths, and return the median of the runs in each."""
     ends = np.cumsum(runs_ms)
     edges = np.searchsorted(ends, np.linspace(0, ends[-1], TIMELINE_PARTS + 1))
     return [float(np.median(runs_ms[edges[part] : edges[part + 1] + 1])) for part in range(TIMELINE_PARTS)]
 
 
-def tile_megapixels(description: Description) -> float:
-    """What one tile adds to the photo: sensor pixels for a RAW burst, output pixels for a Live Photo."""
-    return ((description.tile - 2 * description.halo) * _pixels_per_step(description)) ** 2 / 1e6
-
-
 def capture_time(description: Description, latencies: dict[str, Latency]) -> CaptureTime:
-    """The tiles that `run` would cut from 12 megapixels, and each other entry point once."""
-    step = _pixels_per_step(description)
-    tiles = len(plan_tiles(CAPTURE_HEIGHT // step, CAPTURE_WIDTH // step, description))
+    """Derive the network time of a 12 MP capture: "forward" for each tile, and each other entry point once."""
+    tiles = pipeline_for(description).tile_count(CAPTURE_HEIGHT, CAPTURE_WIDTH)
     calls = [(tiles if name == "forward" else 1, latency) for name, latency in latencies.items()]
     at_the_end = sum(count * latency.timeline_ms[-1] for count, latency in calls if latency.timeline_ms)
     derived_ms = sum(count * latency.median_ms for count, latency in calls)
     return CaptureTime(CAPTURE_HEIGHT * CAPTURE_WIDTH / 1e6, tiles, derived_ms, at_the_end or None)
-
-
-def _pixels_per_step(description: Description) -> int:
-    return 2 if description.capture == "raw-burst" else 1
 
 
 def _warnings(latency: Latency, outcome: Outcome, sustained: float | None) -> Iterator[str]:

@@ -17,7 +17,7 @@ BLOCKS = 5
 
 @dataclass(frozen=True)
 class Change:
-    """Of one entry point. The shares are of the earlier median."""
+    """How one entry point's latency changed. `slower_by`, `noise` and `tolerance` are fractions of `earlier_ms`."""
 
     earlier_ms: float
     median_ms: float
@@ -35,7 +35,7 @@ def read_baseline(path: str | Path) -> Benchmark:
 
 
 def compare(earlier: Benchmark, now: Benchmark, tolerance: float = TOLERANCE) -> dict[str, Change]:
-    """Target, precision and runtime may differ, since they may be what is on trial. The work and the chip may not."""
+    """Compare each entry point. Target, precision and runtime may differ between the two; workload and chip may not."""
     check_tolerance(tolerance)
     for what, before in _setting(earlier).items():
         if before != (after := _setting(now)[what]):
@@ -74,7 +74,7 @@ def _setting(result: Benchmark) -> dict[str, object]:
 
 
 def _error_of_median(runs_ms: Sequence[float]) -> float:
-    """Neighbouring runs share their disturbances, so the independent samples are blocks of them."""
+    """Estimate the median's standard error from blocks of runs, since neighbouring runs are correlated."""
     if len(runs_ms) < BLOCKS:
         raise BurstportError(f"The noise of {len(runs_ms)} runs cannot be judged. Time at least {BLOCKS} to compare.")
     medians = [np.median(block) for block in np.array_split(np.asarray(runs_ms), BLOCKS)]

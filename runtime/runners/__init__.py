@@ -38,6 +38,8 @@ class TargetRuntime:
     timeout_seconds: int = 600  # the default limit on one job
     compute_units: tuple[str, ...] = ("all",)  # what --compute-units may choose
     integer_dtype: str | None = None  # the one type that it takes for integers and booleans, if it has only one
+    build_flag: str | None = None  # the option of `build-runner` that adds its delegate to the C++ runner
+    compatibility_check: str | None = None  # compares what an artifact was built with to what the device has
 
 
 _COMPUTE_UNITS = ("all", "cpu", "cpu-gpu", "cpu-neural-engine")
@@ -48,8 +50,15 @@ RUNTIMES = {
         {"android": "cpp", "ios": "swift", "ssh": "cpp", "qemu": "cpp"},
         checked_at_export=True,
     ),
-    "executorch-vulkan": TargetRuntime(("replays.delegates:VulkanReplay",), {"android": "cpp", "ssh": "cpp"}),
-    "executorch-qnn": TargetRuntime(("qualcomm:QnnSimulator", "qualcomm:NoSimulator"), {"android": "cpp"}),
+    "executorch-vulkan": TargetRuntime(
+        ("replays.delegates:VulkanReplay",), {"android": "cpp", "ssh": "cpp"}, build_flag="--vulkan"
+    ),
+    "executorch-qnn": TargetRuntime(
+        ("qualcomm:QnnSimulator", "qualcomm:NoSimulator"),
+        {"android": "cpp"},
+        build_flag="--qnn",
+        compatibility_check="qualcomm:check_phone",
+    ),
     "executorch-coreml": TargetRuntime(
         ("replays.delegates:CoreMLDelegateRunner", "replays.delegates:CoreMLDelegateReplay"), {"ios": "swift"}
     ),
@@ -69,7 +78,11 @@ RUNTIMES = {
 
 
 class Runner(Protocol):
-    """One loaded artifact."""
+    """One loaded artifact.
+
+    A runner may also have a static `check()`, which returns the versions in use or refuses with what is missing; and
+    a clock of its own, as `time(inputs)` and `last_run_ms`.
+    """
 
     runtime: str  # its name and version
     evidence: Evidence
@@ -108,13 +121,15 @@ def target_runtime(target: str) -> TargetRuntime:
 def find_runner(target: str, *, hardware_only: bool = False) -> type[Runner]:
     """Return the runner with the best evidence that this computer can give.
 
-    With `hardware_only`, return the best of all whether or not it is available, so that it says what it lacks.
+    With `hardware_only`, a runner that is not available and has a `check` refuses with what it lacks.
     """
     *preferred, last = target_runtime(target).runners
     for candidate in preferred:
         runner = import_named(candidate)
-        if hardware_only or runner.is_available():
+        if runner.is_available():
             return runner
+        if hardware_only and hasattr(runner, "check"):
+            runner.check()
     return import_named(last)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from burstport import executorch_internals
 from burstport.errors import BurstportError, require
 
 from . import Evidence
@@ -42,7 +43,7 @@ class ExecuTorchRunner:
 
         with tempfile.TemporaryDirectory() as folder, without_native_log():
             _use_threads(self.threads)
-            module = portable_lib._load_for_executorch(str(self.artifact), enable_etdump=True)
+            module = executorch_internals.load_for_executorch(str(self.artifact), enable_etdump=True)
             for _ in range(2):
                 module.forward(_tensors(inputs))
             module.write_etdump_result_to_file(f"{folder}/run.etdp")
@@ -59,7 +60,7 @@ class ExecuTorchRunner:
         try:
             with without_native_log():
                 _use_threads(self.threads)
-                program = portable_lib._load_program(
+                program = executorch_internals.load_program(
                     str(self.artifact), program_verification=portable_lib.Verification.InternalConsistency
                 )
                 self.method = program.load_method("forward")
@@ -73,8 +74,8 @@ def _tensors(inputs: Sequence[np.ndarray]) -> list[torch.Tensor]:
 
 
 def _use_threads(threads: int) -> None:
-    """The process has one thread pool. Loaded methods point into it, so they are dropped before it is replaced."""
-    if portable_lib._threadpool_get_thread_count() != threads:
+    """Resize the process's one thread pool. Loaded methods point into it, so they are dropped first."""
+    if executorch_internals.threadpool_thread_count() != threads:
         for runner in _loaded:
             runner.method = None
-        portable_lib._unsafe_reset_threadpool(threads)
+        executorch_internals.reset_threadpool(threads)

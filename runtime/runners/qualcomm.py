@@ -4,8 +4,9 @@ import ctypes
 import importlib
 import os
 import platform
+import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,46 @@ LIBRARIES = ("libQnnSystem.so", "libQnnHtp.so")
 WRONG_COMPUTER = "Qualcomm's NPU compiler and simulator run only on x86-64 Linux"
 
 
+def sdk_version(root: Path) -> str:
+    """Read the version of a QAIRT SDK, such as 2.37.0, from its sdk.yaml."""
+    path = root / "sdk.yaml"
+    found = re.search(r"^version: *['\"]?(\d+\.\d+\.\d+)", path.read_text("utf-8"), re.M) if path.is_file() else None
+    if found is None:
+        raise BurstportError(
+            f"{root} is not a whole SDK: it has no sdk.yaml with a version. Give QAIRT's own folder, such as "
+            "qairt/2.37.0.250724, as QNN_SDK_ROOT or --qnn."
+        )
+    return found[1]
+
+
+def check_phone(built_with: Mapping[str, str], phone: Mapping[str, str]) -> None:
+    """Refuse a program that was compiled for another chip, or by a newer QAIRT than the phone's runner has."""
+    chip, compiled_by = built_with.get("chip"), built_with.get("qairt")
+    # The number names the design: a QCS8550 or an SM8550P is an SM8550.
+    if chip and re.findall(r"^(?:SM|QC[MS])(\d{4})", phone["chip"]) != re.findall(r"\d{4}", chip):
+        raise BurstportError(
+            f"This bundle was compiled for the NPU of {chip}, and the phone's chip is {phone['chip'] or 'unknown'}. "
+            "Export it with --option chip= and the phone's chip, or for executorch-vulkan."
+        )
+    if compiled_by and _release(compiled_by) > _release(phone["qairt"]):
+        raise BurstportError(
+            f"This bundle was compiled by QAIRT {compiled_by}, and the runner's {phone['qairt']} cannot load it. "
+            f"Build the runner with --qnn and QAIRT {compiled_by} or later, or export with QNN_SDK_ROOT set to the "
+            "runner's SDK."
+        )
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:2]]
+
+
 def load_libraries() -> str:
-    """Make ExecuTorch use the SDK at QNN_SDK_ROOT, or else the onnxruntime-qnn wheel's. Returns which it is."""
+    """Make ExecuTorch use the SDK at QNN_SDK_ROOT, or else the onnxruntime-qnn wheel's. Returns its version."""
     if not QnnSimulator.is_available():
         raise BurstportError(f"{WRONG_COMPUTER}. Export there, or use executorch-vulkan for the same phones.")
     # Where this is not set at all, ExecuTorch downloads an SDK.
     if root := os.environ.setdefault("QNN_SDK_ROOT", ""):
-        folder, version = Path(root, "lib", "x86_64-linux-clang"), Path(root).name
+        folder, version = Path(root, "lib", "x86_64-linux-clang"), sdk_version(Path(root))
     else:
         require("qnn", "onnxruntime_qnn")
         wheel = importlib.import_module("onnxruntime_qnn")
@@ -52,10 +86,16 @@ class QnnSimulator(Emulation):
     def is_available() -> bool:
         return (platform.system(), platform.machine()) == ("Linux", "x86_64")
 
+    @classmethod
+    def check(cls) -> str:
+        from .executorch import ExecuTorchRunner
+
+        return f"{cls.runtime} ({load_libraries()}) in {ExecuTorchRunner.runtime}"
+
     def __init__(self, artifact: Path, threads: int) -> None:
         from .executorch import ExecuTorchRunner
 
-        self.runtime = f"{self.runtime} ({load_libraries()}) in {ExecuTorchRunner.runtime}"
+        self.runtime = self.check()
         with without_native_log():
             self._held = [ExecuTorchRunner(artifact, threads)]
         weakref.finalize(self, _release_quietly, self._held)
@@ -66,7 +106,7 @@ class QnnSimulator(Emulation):
 
 
 def _release_quietly(held: list) -> None:
-    """The library reports on standard output as it shuts down."""
+    """Drop the runner without the log that the library prints as it shuts down."""
     with without_native_log():
         held.clear()
 
@@ -75,5 +115,9 @@ class NoSimulator(Emulation):
     runtime = f"none: {WRONG_COMPUTER}"
     evidence: Evidence = "unverified"
 
-    def __init__(self, artifact: Path, threads: int) -> None:
+    @staticmethod
+    def check() -> str:
         raise BurstportError(f"{WRONG_COMPUTER}. Verify the bundle there, or on a phone with --device android.")
+
+    def __init__(self, artifact: Path, threads: int) -> None:
+        self.check()

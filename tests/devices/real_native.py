@@ -1,12 +1,14 @@
 """The C++ runner on this computer. Run by `make test-native`."""
 
+import subprocess
+
 import numpy as np
 import pytest
 import torch
 
+from burstport.android_bench.build import SOURCE
 from burstport.runtime import bench, verify
 from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, native, run_artifact
-from burstport.runtime.devices.device import run_here
 
 UNTIMED = Plan(timed=False, threads=1)
 
@@ -14,8 +16,8 @@ UNTIMED = Plan(timed=False, threads=1)
 @pytest.fixture
 def device(native_runner):
     class Native(Host):
-        def launch(self, job, request):
-            return run_here([native_runner / native.PROGRAM, job], request)
+        def command(self, job, request):
+            return [native_runner / native.PROGRAM, job]
 
     return Native()
 
@@ -75,3 +77,21 @@ def test_failures_are_explained(device, small_bundle, spoil, plan, cause):
 def test_inputs_of_another_size_are_refused(device, small_bundle):
     with pytest.raises(RunnerFailed, match="another shape or type"):
         run_artifact(device, Artifact.of(small_bundle("executorch")), [[np.zeros(3, np.float32)] * 2], UNTIMED)
+
+
+def test_vulkans_events_are_counted_once_and_grouped_by_shader(tmp_path):
+    """The names have the form that VulkanBackend.cpp and DispatchNode.cpp give them."""
+    dispatch = '{"operator": {"name": "aten.add.Tensor", "args": []}, "kernel_name": "%s", "dispatch_id": %d}'
+    rows = {
+        "ETVK_EXECUTE": "",
+        "ETVK_COMPUTE_GRAPH_EXECUTE": "",
+        "ETVK_COPY_INPUTS": "ETVK_COPY_INPUTS",
+        dispatch % ("binary_add_texture3d_half", 1): "binary_add_texture3d_half",
+        dispatch % ("binary_add_texture3d_half", 2): "binary_add_texture3d_half",
+        "Convolution (NHWC, F32) IGEMM #3": "Convolution (NHWC, F32) IGEMM",
+    }
+    source = """#include <cstdio>
+        #include "event_names.h"
+        int main(int, char** events) { while (*++events) puts(burstport::delegate_row(*events).c_str()); }"""
+    subprocess.run(["g++", "-xc++", "-I", SOURCE, "-o", tmp_path / "rows", "-"], input=source, text=True, check=True)
+    assert subprocess.check_output([tmp_path / "rows", *rows], text=True).splitlines() == list(rows.values())

@@ -9,12 +9,17 @@ import venv
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import stand_ins
-from remote_contract import RemoteContract, Server
+import tensorrt_stand_in
+from remote_contract import RemoteContract, Server, random_calls
 from stand_ins import write_tool
 
 from burstport.bundle import write_manifest
+from burstport.cli.devices import open_device
+from burstport.runtime import load
+from burstport.runtime.devices import DeviceEngine
 
 PORT = 7022
 # As careless as a user's can be: Burstport must check host keys all the same.
@@ -114,9 +119,34 @@ class TestBoard(RemoteContract):
         bundle = small_bundle("onnx")
         write_manifest(bundle.folder, replace(bundle.manifest, target="tensorrt"))
         status, _, errors = on_device("verify", bundle.folder)
-        assert (status, "lacks a working GPU, TensorRT" in errors) == (2, True), errors
+        assert (status, "Cannot import TensorRT" in errors) == (2, True), errors
 
-    @pytest.mark.parametrize(("python", "lacks"), [("no such python", "Python 3.10"), ("~/bare/bin/python", "numpy")])
+    def test_a_jetson_is_checked_and_then_streams(self, burstport, small_bundle, server, native_runner):
+        bundle, packages = small_bundle("onnx"), next(server.jobs.parents[2].glob("my env/lib/*/site-packages"))
+        write_manifest(bundle.folder, replace(bundle.manifest, target="tensorrt"))
+        shutil.copy(tensorrt_stand_in.__file__, packages)
+
+        def targets_with(bindings):
+            modules = f"tensorrt_stand_in.modules(bindings={bindings!r})"
+            (packages / "gpu.pth").write_text(f"import sys, tensorrt_stand_in; sys.modules.update({modules})")
+            return json.loads(burstport("devices", self.device, "--json")[1])["devices"][0]["targets"]
+
+        try:
+            assert 'pip install "cuda-bindings==12.*"' in targets_with("13.0.1")["tensorrt"]["detail"]
+            ready = [name for name, state in targets_with("12.9.2").items() if state["ready"]]
+            assert ready == ["executorch", "onnx", "tensorrt"]
+            calls = random_calls(bundle, 2)
+            with DeviceEngine(bundle.folder, open_device(self.device)) as remote:
+                for call in calls:
+                    np.testing.assert_allclose(remote["forward"](*call)[1], load(bundle)(*call)[1], atol=1e-6)
+        finally:
+            (packages / "gpu.pth").unlink()
+        assert (remote.evidence, remote.network_ms) == ("device", 2 * tensorrt_stand_in.RUN_MS)
+        assert server.is_clean()
+
+    @pytest.mark.parametrize(
+        ("python", "lacks"), [("no such python", "Python 3.10"), ("~/bare/bin/python", "pip install numpy")]
+    )
     def test_what_the_board_lacks_is_named(self, on_device, small_bundle, server, monkeypatch, python, lacks):
         venv.create(server.jobs.parents[2] / "bare", symlinks=True)
         monkeypatch.setenv("BURSTPORT_BOARD_PYTHON", python)

@@ -1,5 +1,6 @@
 """The portable Swift code, alone and under the driver. Xcode and Core ML are stand-ins. Run by `make test-swift`."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,8 +11,10 @@ import stand_ins
 
 from burstport.ios_bench import IPhone, xcode
 from burstport.runtime.devices import Artifact, Plan, RunnerFailed, run_artifact
+from burstport.runtime.devices.stream import stream_batches
 
 BIN = "/usr/libexec/swift/bin"
+APP_USER = 65534
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +38,12 @@ def package(chroot, tmp_path_factory):
 
 @pytest.fixture
 def iphone(chroot, package, own_tools, monkeypatch):
-    stand_ins.write_xcrun(own_tools, [stand_ins.iphone()], app=[*chroot, f"{package}/.build/debug/StandInApp"])
+    """The app runs as a user of its own and devicectl as root, as on a phone."""
+    app = [chroot[0], f"--userspec={APP_USER}:{APP_USER}", *chroot[1:], f"{package}/.build/debug/StandInApp"]
+    stand_ins.write_xcrun(own_tools, [stand_ins.iphone()], app=app, xcode="27.0")
+    os.chown(own_tools / "container/Documents", APP_USER, APP_USER)
+    for folder in (own_tools.parent, package.parent, package.parents[1]):
+        folder.chmod(0o711)
     monkeypatch.setenv("BURSTPORT_APPLE_TEAM", stand_ins.TEAM)
     return IPhone()
 
@@ -58,7 +66,8 @@ def test_the_part_that_needs_apples_frameworks_parses(chroot, package):
 
 
 def test_driver_and_app_speak_one_protocol(iphone, own_tools, tmp_path):
-    (tmp_path / "my net.mlpackage" / "Data").mkdir(parents=True)
+    (tmp_path / "my net.mlpackage/Data/com.apple.CoreML").mkdir(parents=True)
+    (tmp_path / "my net.mlpackage/Data/com.apple.CoreML/model.mlmodel").write_text("a model")
     artifact = Artifact("coreml", tmp_path / "my net.mlpackage", ["my frames", "matches"], ["a", "b"])
     cases = [
         [np.float32(np.random.default_rng(n).random((2, 3, 4))), np.arange(n, n + 6).reshape(2, 3)] for n in (0, 1)
@@ -70,11 +79,23 @@ def test_driver_and_app_speak_one_protocol(iphone, own_tools, tmp_path):
     assert outcome.reply.compute_plan == {"neural-engine": 3, "cpu": 1}
     assert len(outcome.conditions) > 2
     assert {(c.thermal_state, c.battery_percent, c.throttling) for c in outcome.conditions} == {("fair", 80, False)}
-    assert not list((own_tools / "container/Documents/job").iterdir())
+    assert not list((own_tools / "container/Documents/current").iterdir())
 
 
 def test_the_app_times_out_by_itself(iphone, own_tools, tmp_path):
     (tmp_path / "net.pte").write_text("hang")
     with pytest.raises(RunnerFailed, match="had not finished after 1 s"):
         run_artifact(iphone, Artifact("executorch", tmp_path / "net.pte"), [[np.zeros(1)]], Plan(timeout=1))
-    assert not list((own_tools / "container/Documents/job").iterdir())
+    assert not list((own_tools / "container/Documents/current").iterdir())
+
+
+def test_one_launch_serves_batch_after_batch(iphone, own_tools, tmp_path):
+    (tmp_path / "net.pte").touch()
+    batches = [[[np.full((2, 3), 10.0 * count + at)] for at in range(count)] for count in (2, 3, 1)]
+    stream = stream_batches(iphone, Artifact("executorch", tmp_path / "net.pte"), batches[0], Plan(timed=False))
+    answers = [next(stream), *map(stream.send, batches[1:])]
+    stream.close()
+    for batch, (reply, outputs) in zip(batches, answers, strict=True):
+        np.testing.assert_array_equal([output for (output,) in outputs], [case.T for (case,) in batch])
+        assert reply.load_ms == answers[0][0].load_ms and min(reply.cases_ms) >= 1
+    assert not list((own_tools / "container/Documents/current").iterdir())

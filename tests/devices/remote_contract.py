@@ -10,9 +10,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+from burstport.cli.devices import open_device
+from burstport.errors import BurstportError
+from burstport.runtime import load
+from burstport.runtime.devices import DeviceEngine, engine
 from burstport.runtime.results import read_results
 
 
@@ -22,6 +27,11 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return found
+
+
+def random_calls(bundle, count):
+    random = np.random.default_rng(0)
+    return [[random.random(x.shape, np.float32) for x in bundle.entry("forward").inputs] for _ in range(count)]
 
 
 def runners():
@@ -139,6 +149,35 @@ class RemoteContract:
         assert (status, "was lost" in errors) == (2, True), errors
         assert left and still_running
         assert on_device("verify", bundle)[0] == 0
+        assert server.is_clean()
+
+    def test_a_stream_loads_once_and_keeps_one_batch_on_the_disk(self, bundle, server, monkeypatch):
+        monkeypatch.setattr(engine, "MAX_BATCH_BYTES", 300_000)  # two calls
+        here, processes = load(bundle, 1), set()
+        calls = random_calls(here.bundle, 5)
+        with DeviceEngine(bundle, open_device(self.device), threads=1) as remote:
+            for call, outputs in zip(calls, remote.map("forward", calls), strict=True):
+                np.testing.assert_array_equal(outputs[0], here(*call)[0], strict=True)
+                processes |= set(runners())
+                assert sum(path.stat().st_size for path in server.jobs.glob("*/*.bin")) < 300_000
+                assert [job.stat().st_mode & 0o077 for job in server.jobs.iterdir()] == [0], "it holds a user's photo"
+        assert (len(processes), remote.evidence, remote.network_ms > 0) == (1, "device", True)
+        assert server.is_clean()
+
+    @pytest.mark.parametrize("cause", ["crashed with a memory fault", "is full", "was lost"])
+    def test_a_stream_that_fails_half_way(self, bundle, server, cause):
+        calls = random_calls(load(bundle).bundle, 20)
+        with pytest.raises(BurstportError, match=cause), DeviceEngine(bundle, open_device(self.device), 1) as remote:
+            remote["forward"](*calls[0])
+            if cause == "is full":
+                server.resize_disk(psutil.disk_usage(str(server.jobs)).used + 4096)
+            else:
+                server.unplug() if cause == "was lost" else runners()[0].send_signal(signal.SIGSEGV)
+            list(remote.map("forward", calls))
+        server.resize_disk("1g")
+        if cause == "was lost":
+            server.start()
+            open_device(self.device)
         assert server.is_clean()
 
     def test_only_abandoned_jobs_are_removed(self, on_device, bundle, server):

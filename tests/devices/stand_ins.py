@@ -2,11 +2,15 @@
 
 import json
 import sys
+from pathlib import Path
+
+from burstport.runtime.devices import native, protocol
 
 GETPROP = """\
 [ro.board.platform]: [pineapple]
 [ro.build.id]: [AP3A.240905.015]
 [ro.build.version.release]: [15]
+[ro.build.version.sdk]: [35]
 [ro.product.cpu.abi]: [x86_64]
 [ro.product.manufacturer]: [Stand-in]
 [ro.product.model]: [Phone 1]
@@ -75,38 +79,31 @@ def write_tool(path, script, interpreter="/bin/sh"):
     path.chmod(0o755)
 
 
-def write_xcrun(folder, devices, *, fails=None, app=None):
+def since_xcode_27(device):
+    """The same entry once the deprecated objects are gone."""
+    connection, state = device["connectionProperties"], device["deviceProperties"]
+    properties = {
+        "connection": {"pairingState": connection["pairingState"], "state": connection["tunnelState"]},
+        "hardware": device["hardwareProperties"],
+        "software": {"osVersionNumber": {"stringValue": state["osVersionNumber"]}},
+        "state": {"name": state["name"], "developerModeStatus": {state["developerModeStatus"]: {}}},
+    }
+    return {"properties": properties}
+
+
+def write_xcrun(folder, devices, *, fails=None, app=None, xcode="16.4"):
     """`app` is the command that plays the app, and `fails` maps a word of a command to the error that it prints."""
-    settings = {"devices": devices, "fails": fails or {}, "app": app, "container": str(folder / "container")}
-    write_tool(folder / "xcrun", f"SETTINGS = {json.dumps(settings)!r}\n{_XCRUN}", f"{sys.executable} -S")
+    devices = list(map(since_xcode_27, devices)) if float(xcode) >= 27 else devices
+    settings = {"devices": devices, "fails": fails or {}, "app": app, "xcode": xcode, "folder": str(folder)}
+    (folder / "container/Documents").mkdir(parents=True, exist_ok=True)
+    source = Path(__file__).with_name("xcrun_stand_in.py").read_text()
+    write_tool(folder / "xcrun", f"{source}\nmain(json.loads({json.dumps(settings)!r}))", f"{sys.executable} -S")
 
 
-_XCRUN = """
-import json, shutil, subprocess, sys
-from pathlib import Path
-
-settings, words = json.loads(SETTINGS), sys.argv[1:]
-container = Path(settings["container"])
-option = lambda name: words[words.index(name) + 1]
-for word, error in settings["fails"].items():
-    if word in words:
-        sys.exit(error)
-if words[:3] == ["devicectl", "list", "devices"]:
-    Path(option("--json-output")).write_text(json.dumps({"result": {"devices": settings["devices"]}}))
-elif words[0] == "xcodebuild":
-    assert Path(option("-project"), "project.pbxproj").is_file()
-    Path(option("-derivedDataPath"), "Build/Products/Release-iphoneos/BurstportBench.app").mkdir(0o777, True, True)
-elif words[:4] == ["devicectl", "device", "install", "app"]:
-    assert Path(words[-1]).is_dir()
-elif words[:3] == ["devicectl", "device", "copy"]:
-    source, destination = Path(option("--source")), Path(option("--destination"))
-    source, destination = (source, container / destination) if words[3] == "to" else (container / source, destination)
-    (shutil.copytree if source.is_dir() else shutil.copy)(source, destination)
-elif words[:5] == ["devicectl", "device", "process", "launch", "--console"]:
-    print(f"Launched application with {words[-2]} bundle identifier.", flush=True)
-    status = subprocess.call([*settings["app"], container / "Documents/job", words[-1]])
-    killed, exited = f"App terminated due to signal {-status}.", f"The app terminated with the exit code {status}."
-    print(killed if status < 0 else exited)
-else:
-    sys.exit(f"The stand-in does not know {words}")
-"""
+def write_runner(platform, flags=(), **tools):
+    """An empty file in place of a built C++ runner."""
+    folder = native.runner_folder(platform)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / native.PROGRAM).touch()
+    native.RunnerBuild(protocol.VERSION, list(flags), tools).save(folder)
+    return folder

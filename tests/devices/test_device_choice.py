@@ -1,17 +1,19 @@
 """Finding a device and building for it. adb, ssh and xcrun are stand-ins here; real_*.py have the real ones."""
 
 import json
+import sysconfig
 
 import numpy as np
 import pytest
 import stand_ins
-from stand_ins import iphone, write_tool, write_xcrun
+from stand_ins import iphone, write_runner, write_tool, write_xcrun
 
-from burstport.android_bench.build import configure
+from burstport.android_bench.build import SUBMODULE, configure, find_cmake
 from burstport.cli.devices import open_device
 from burstport.cli.options import parse_cores
 from burstport.errors import BurstportError
-from burstport.runtime.devices import Artifact, Plan, run_artifact
+from burstport.runtime.devices import Artifact, Plan, RunnerFailed, native, run_artifact
+from burstport.runtime.runners.qualcomm import sdk_version
 
 pytestmark = pytest.mark.usefixtures("own_tools")
 
@@ -65,8 +67,9 @@ def test_a_name_that_is_no_device_never_reaches_ssh(name):
         ([iphone(), iphone("00008110-0", tunnel="unavailable")], "BURSTPORT_APPLE_TEAM"),
     ],
 )
-def test_an_iphone_that_cannot_be_used(own_tools, devices, cause):
-    write_xcrun(own_tools, devices)
+@pytest.mark.parametrize("xcode", ["16.4", "27.0"])
+def test_an_iphone_that_cannot_be_used(own_tools, devices, cause, xcode):
+    write_xcrun(own_tools, devices, xcode=xcode)
     with pytest.raises(BurstportError, match=cause):
         open_device("ios")
 
@@ -74,11 +77,11 @@ def test_an_iphone_that_cannot_be_used(own_tools, devices, cause):
 @pytest.mark.parametrize(
     ("step", "error", "remedy"),
     [
-        ("xcodebuild", 'error: No Account for Team "ABCDE12345".\nerror: No profiles for it', "not signed in"),
-        ("xcodebuild", "error: No profiles for 'dev.burstport.bench' were found", "provisioning profile. Check"),
-        ("xcodebuild", 'error: No signing certificate "iOS Development" found', "no signing certificate. Make"),
-        ("xcodebuild", "BurstportBench.app: errSecInternalComponent", "unlock-keychain"),
-        ("xcodebuild", "Phone.swift:3:1: error: something new\n** BUILD FAILED **", r"something new\. The whole log"),
+        ("build", 'error: No Account for Team "ABCDE12345".\nerror: No profiles for it', "not signed in"),
+        ("build", "error: No profiles for 'dev.burstport.bench' were found", "provisioning profile. Check"),
+        ("build", 'error: No signing certificate "iOS Development" found', "no signing certificate. Make"),
+        ("build", "BurstportBench.app: errSecInternalComponent", "unlock-keychain"),
+        ("build", "Phone.swift:3:1: error: something new\n** BUILD FAILED **", r"something new\. The whole log"),
         ("launch", "ERROR: its profile has not been explicitly trusted by the user", "Device Management"),
         ("launch", "ERROR: Unable to launch it because the device was not, or could not be, unlocked", "Unlock the"),
         ("install", "ERROR: CoreDeviceService was unable to locate a device matching the identifier", "cable"),
@@ -92,15 +95,145 @@ def test_xcodes_errors_are_explained(own_tools, monkeypatch, tmp_path, step, err
         run_artifact(open_device("ios"), Artifact("executorch", tmp_path / "net.pte"), [[np.zeros(1)]], Plan())
 
 
+@pytest.mark.parametrize(
+    ("xcode", "team", "expected"),
+    [
+        ("15.4", stand_ins.TEAM, "Xcode 16 or later"),
+        ("16.0", "", "APPLE_TEAM"),
+        ("27.0", stand_ins.TEAM, "ready, with"),
+    ],
+)
+def test_devices_checks_xcode_and_the_team(burstport, own_tools, monkeypatch, xcode, team, expected):
+    monkeypatch.setenv("BURSTPORT_APPLE_TEAM", team)
+    write_xcrun(own_tools, [iphone()], xcode=xcode)
+    assert expected in burstport("devices")[1]
+
+
+@pytest.mark.parametrize(
+    ("run", "cause"),
+    [
+        ("echo burstport-error: No model; echo burstport-status: 2", "No model"),  # devicectl loses this status
+        ("/bin/sleep 1; kill -ABRT $$", "crashed with an abort"),  # and gives 0 for this
+        ("/bin/sleep 1; kill -KILL $$", "want of memory"),
+    ],
+)
+def test_only_the_apps_own_status_is_believed(own_tools, monkeypatch, tmp_path, run, cause):
+    monkeypatch.setenv("BURSTPORT_APPLE_TEAM", stand_ins.TEAM)
+    write_tool(tmp_path / "app", f'if [ "$2" = clean ]; then echo burstport-status: 0; else {run}; fi')
+    write_xcrun(own_tools, [iphone()], app=[str(tmp_path / "app")])
+    (tmp_path / "net.mlpackage/Data").mkdir(parents=True)
+    (tmp_path / "net.mlpackage/Data/weights").touch()
+    with pytest.raises(RunnerFailed, match=cause):
+        run_artifact(open_device("ios"), Artifact("coreml", tmp_path / "net.mlpackage"), [[np.ones(1)]], Plan(False))
+    sent = sorted(path.name for path in (own_tools / "container/Documents/current").iterdir())
+    assert sent == ["inputs.bin", "part-0", "request.txt"], "the app could not delete a folder"
+
+
+@pytest.fixture
+def android(own_tools):
+    """Attach a phone with this chip. Its shell is this computer's, with nothing on the PATH but getprop."""
+
+    def attach(chip="SM8650", api_level=35):
+        properties = stand_ins.GETPROP.replace("SM8650", chip).replace("[35]", f"[{api_level}]")
+        write_tool(own_tools / "getprop", f"echo '{properties}'")
+        write_tool(own_tools / "adb", f"""[ "$1" = devices ] && echo '{PIXEL}' || eval "/bin/$4\"""")
+        return open_device("android")
+
+    return attach
+
+
+def test_devices_checks_each_target_against_the_runners_build(burstport, android):
+    def states():
+        status, output, _ = burstport("devices", "android", "--json")
+        return status, json.loads(output)["devices"][0]["targets"]
+
+    android()
+    status, targets = states()
+    assert status == 2 and "burstport build-runner android-x86_64" in targets["executorch"]["detail"]
+    folder = write_runner("android-x86_64", ["--qnn"], qairt="2.37.0")
+    status, targets = states()
+    assert (status, [state["ready"] for state in targets.values()]) == (0, [True, False, True])
+    assert "with --vulkan" in targets["executorch-vulkan"]["detail"] and "2.37" in targets["executorch-qnn"]["detail"]
+    (folder / native.BUILD_RECORD).unlink()  # as release 0.1.0 built it
+    assert "another version" in states()[1]["executorch"]["detail"]
+    with pytest.raises(BurstportError, match="needs 8 or later"):
+        android(api_level=25)
+
+
+@pytest.mark.parametrize(
+    ("chip", "runner_qairt", "cause"),
+    [
+        ("SM8650", "2.53.0", None),
+        ("SM8650P", "2.100.0", None),
+        ("SM8650", "2.37.0", r"QAIRT 2\.53\.1, and the runner's 2\.37\.0 cannot load it"),
+        ("SM8750", "2.53.0", "NPU of SM8650, and the phone's chip is SM8750"),
+        ("MT8650", "2.53.0", "phone's chip is MT8650"),
+        ("unknown", "2.53.0", "phone's chip is unknown"),
+    ],
+)
+def test_a_qualcomm_program_is_checked_against_the_phone(android, tmp_path, chip, runner_qairt, cause):
+    write_runner("android-x86_64", ["--qnn"], qairt=runner_qairt)
+    phone, artifact = (
+        android(chip),
+        Artifact("executorch-qnn", tmp_path, built_with={"chip": "SM8650", "qairt": "2.53.1"}),
+    )
+    if cause:
+        with pytest.raises(BurstportError, match=cause):
+            run_artifact(phone, artifact, [[np.zeros(1)]])
+    else:
+        phone.check(artifact)
+
+
+@pytest.mark.parametrize(
+    ("python", "cause"),
+    [
+        ("echo 3 8 0", r"has Python 3\.8.*JetPack 6\.1"),
+        ("exit 127", "cannot run python3"),
+        ("""[ "$1" = -c ] && echo 3 10 0 || { echo "No module named 'numpy'"; exit 1; }""", r"pip install numpy\.$"),
+        (
+            """[ "$1" = -c ] && echo 3 12 1 || { echo burstport-error: Run pip install cuda-bindings.; exit 2; }""",
+            "^Run pip install cuda-bindings.*venv --system-site-packages",
+        ),
+    ],
+)
+def test_a_boards_python_is_checked(own_tools, tmp_path, monkeypatch, python, cause):
+    monkeypatch.delenv("BURSTPORT_BOARD_PYTHON", raising=False)
+    write_tool(own_tools / "python3", python)
+    write_tool(own_tools / "ssh", f'for line; do :; done; cd {tmp_path}; PATH=$PATH:/usr/bin:/bin; eval "$line"')
+    with pytest.raises(BurstportError, match=cause):
+        open_device("ssh:jetson").describe_runner("tensorrt")
+    assert not list(tmp_path.glob(".cache/burstport/jobs/*"))
+
+
+@pytest.mark.parametrize(("version", "works"), [("3.25.1", False), ("3.31.6", True), ("4.1.0", False)])
+def test_a_build_from_source_checks_cmake(own_tools, monkeypatch, version, works):
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(own_tools))
+    write_tool(own_tools / "cmake", f"echo cmake version {version}")
+    assert find_cmake(from_source=False)
+    if works:
+        assert find_cmake(from_source=True)
+    else:
+        with pytest.raises(BurstportError, match=r"cmake>=3\.29,<4"):
+            find_cmake(from_source=True)
+
+
+def test_the_sdks_version_is_read_from_the_sdk_and_not_its_name(tmp_path):
+    with pytest.raises(BurstportError, match=r"no sdk\.yaml"):
+        sdk_version(tmp_path)
+    (tmp_path / "sdk.yaml").write_text("product: QAIRT\nversion: 2.37.0\nbuild_id: 250724175447_124859\n")
+    assert sdk_version(tmp_path) == "2.37.0"
+
+
 def test_the_android_build_names_each_missing_part_in_turn(own_tools, tmp_path):
     ndk, source, sdk = tmp_path / "my ndk", tmp_path / "executorch", tmp_path / "qairt"
 
     def settings():
-        return configure("android-aarch64", source, ndk=ndk, vulkan=True, qnn=sdk, profiler=False)
+        return configure("android-aarch64", source, ndk=ndk, vulkan=True, qnn=sdk)
 
     for cause, part in (
         ("Android NDK", ndk / "build/cmake/android.toolchain.cmake"),
         ("git clone", source / "CMakeLists.txt"),
+        ("submodules", source / SUBMODULE),
         ("Vulkan SDK", own_tools / "glslc"),
         ("libQnnHtp", sdk / "lib/aarch64-android/libQnnHtp.so"),
     ):

@@ -22,12 +22,19 @@ SYSFS = """\
 /sys/class/thermal/cooling_device1/type:cpufreq-cpu0
 /sys/class/thermal/cooling_device0/cur_state:2
 /sys/class/thermal/cooling_device1/cur_state:0
+/sys/class/devfreq/17000000.gpu/cur_freq:306000000
+/sys/class/devfreq/17000000.gpu/max_freq:918000000
 """
 
 
 def test_a_boards_sensors():
     assert sensors.parse(SYSFS) == Condition(
-        temperature_c=47.25, throttling=False, clock_mhz=1510.4, clock_limit_mhz=1500
+        temperature_c=47.25,
+        throttling=False,
+        clock_mhz=1510.4,
+        clock_limit_mhz=1500,
+        gpu_clock_mhz=306,
+        gpu_clock_limit_mhz=918,
     )
     assert sensors.parse(SYSFS.replace("cur_state:0", "cur_state:3")).throttling
     assert sensors.parse("") == Condition()
@@ -40,8 +47,19 @@ def test_a_phones_sensors_are_the_current_ones():
     assert (without_service.temperature_c, without_service.throttling) == (29.1, None)
 
 
+def test_sensors_of_unknown_type_count_where_the_cpu_has_no_other():
+    untyped = (
+        "\tTemperature{mValue=47.4, mType=-1, mName=cputop1-thmzone\n, mStatus=0}\n"
+        "\tTemperature{mValue=85.0, mType=-1, mName=soc, mStatus=0}\n"
+        "\tTemperature{mValue=-5700.0, mType=-1, mName=virtual, mStatus=0}\n"
+    )
+    header = stand_ins.BATTERY + "Thermal Status: 0\nCurrent temperatures from HAL:\n"
+    assert add_dumpsys(Condition(), header + untyped).temperature_c == 47.4
+    assert add_dumpsys(Condition(), stand_ins.thermal_service(0, 38.5) + untyped).temperature_c == 38.5
+
+
 @pytest.mark.parametrize(
-    ("readings", "most_seconds", "last"),
+    ("readings", "max_seconds", "last"),
     [
         ([(35, False), (30, False)], 60, 35),
         ([(None, None), (30, False)], 60, None),
@@ -52,14 +70,15 @@ def test_a_phones_sensors_are_the_current_ones():
         ([(90, True), (30, False)], 0, 90),
     ],
 )
-def test_waiting_to_cool(monkeypatch, readings, most_seconds, last):
+def test_waiting_to_cool(monkeypatch, readings, max_seconds, last):
     monkeypatch.setattr(sensors, "time", SimpleNamespace(sleep=lambda _: None))
     conditions = (Condition(temperature_c=heat, throttling=throttling) for heat, throttling in readings)
-    assert sensors.wait_to_cool(lambda: next(conditions), most_seconds, print).temperature_c == last
+    assert sensors.wait_to_cool(lambda: next(conditions), max_seconds, print).temperature_c == last
 
 
 def test_a_lowered_clock_ceiling_is_throttling_and_a_low_power_mode_is_not():
     assert sensors.was_throttled([Condition(clock_limit_mhz=limit) for limit in (2000, 1700, 2000)])
+    assert sensors.was_throttled([Condition(gpu_clock_limit_mhz=limit) for limit in (918, 612)])
     assert not sensors.was_throttled([Condition(clock_limit_mhz=900, clock_mhz=now) for now in (900, 300)])
 
 

@@ -96,7 +96,7 @@ def test_a_wrong_output_is_traced_by_verify_and_flagged_by_bench(bundle):
         (["--iterations", 0], "from 1 to"),
         (["--sustained", "nan"], "from 1 to"),
         (["--sustained", 5, "--iterations", 5], "not both"),
-        (["--compute-units", "cpu"], "Core ML's"),
+        (["--compute-units", "cpu"], "is for coreml"),
         (["--cores", 1000], "usable"),
         (["--compare", "missing.json"], "Cannot read"),
         (["--iterations", 1_000_000, "--timeout", 1, "--threads", 1], "had not finished after 1 s"),

@@ -1,6 +1,6 @@
 import Foundation
 
-/// The device's sensors at one moment. iOS tells no temperature and no clock.
+/// The device's sensors at one moment. iOS reports no temperature and no clock.
 public struct Condition: Encodable, Sendable {
     var seconds = 0.0
     let thermalState: String
@@ -19,7 +19,7 @@ public struct Condition: Encodable, Sendable {
     }
 }
 
-struct Stored: Encodable {
+struct ArrayLayout: Encodable {
     let dtype: String
     let shape, strides: [Int]
     let offset: Int
@@ -28,9 +28,9 @@ struct Stored: Encodable {
 struct Reply: Encodable {
     let `protocol` = Request.version
     let runtime: String
-    let outputs: [[Stored]]
+    let outputs: [[ArrayLayout]]
     let loadMs, firstRunMs: Double
-    let runsMs: [Double]
+    let casesMs, runsMs: [Double]
     let timingBegan, timingEnded: Double
     let peakMemoryBytes: Int
     let computePlan: [String: Int]

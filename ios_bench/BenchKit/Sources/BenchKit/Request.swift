@@ -9,21 +9,23 @@ public struct Failure: LocalizedError {
 
 /// A job's request.txt. runtime/devices/protocol.py defines the protocol.
 public struct Request {
-    static let version = 1
+    static let version = 2
 
     public let target: String
     public let artifact: String
     public let computeUnits: String
     public let outputs: [String]
     let inputs: [Buffer]  // without their data
-    let cases, warmUp, fewestRuns, mostRuns, timeout: Int
+    let parts: [String]  // where each file `part-N` belongs
+    var cases: Int
+    let warmUp, minRuns, maxRuns, timeout, idleTimeout: Int
     let seconds: Double
 
     init(text: String) throws {
         var rows: [String: [String]] = [:]
         for line in text.split(separator: "\n") {
-            let parts = line.split(separator: " ", maxSplits: 1)
-            rows[String(parts.first ?? ""), default: []].append(parts.dropFirst().joined())
+            let words = line.split(separator: " ", maxSplits: 1)
+            rows[String(words.first ?? ""), default: []].append(words.dropFirst().joined())
         }
         func value<Value: LosslessStringConvertible>(_ key: String) throws -> Value {
             guard let value = rows[key]?.last.flatMap(Value.init) else { throw Failure("The request lacks \(key)") }
@@ -39,9 +41,11 @@ public struct Request {
         inputs = try (rows["input"] ?? []).map(Self.input)
         cases = try value("cases")
         warmUp = try value("warm_up")
-        fewestRuns = try value("fewest_runs")
-        mostRuns = try value("most_runs")
+        minRuns = try value("min_runs")
+        maxRuns = try value("max_runs")
         timeout = try value("timeout")
+        idleTimeout = try value("idle_timeout")
+        parts = rows["part"] ?? []
         seconds = try value("seconds")
         guard cases > 0 else { throw Failure("The request has no cases") }
     }
@@ -59,7 +63,7 @@ public struct Request {
         }
     }
 
-    /// The type, the rank, each side, and a name that may hold spaces.
+    /// Parses an input's line: the type, the rank, each side, and a name that may hold spaces.
     private static func input(_ text: String) throws -> Buffer {
         let words = text.components(separatedBy: " ")
         guard words.count > 2, let rank = Int(words[1]), (0..<words.count - 2).contains(rank),

@@ -4,15 +4,16 @@ import XCTest
 @testable import BenchKit
 
 private let text = """
-    protocol 1
+    protocol 2
     target coreml
     artifact model.bin
     compute_units cpu-gpu
     seconds 0.0
     cases 2
     warm_up 2
-    fewest_runs 5
-    most_runs 5
+    min_runs 5
+    max_runs 5
+    idle_timeout 0
     timeout 60
     input uint8 2 1 3 my frames
     input int16 0 gain
@@ -42,7 +43,7 @@ final class BenchKitTests: XCTestCase {
 
     func testBrokenRequestsAreRefused() {
         for (good, bad) in [
-            ("protocol 1", "protocol 2"), ("cases 2", "cases 0"), ("timeout 60", "timeout soon"),
+            ("protocol 2", "protocol 1"), ("cases 2", "cases 0"), ("timeout 60", "timeout soon"),
             ("uint8 2 1 3", "uint8 9 1 3"), ("uint8 2 1 3", "uint8 2 one 3"), ("uint8 2", "uint8 -1"),
         ] {
             XCTAssertThrowsError(try Request(text: text.replacingOccurrences(of: good, with: bad)), bad)

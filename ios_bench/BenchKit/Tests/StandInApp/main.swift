@@ -4,4 +4,4 @@ import Foundation
 import StandIns
 
 let job = URL(fileURLWithPath: CommandLine.arguments[1])
-exit(await execute(CommandLine.arguments[2], job: job, on: StandInPlatform()))
+exit(await launch(CommandLine.arguments[2], job: job, on: StandInPlatform()))

@@ -12,6 +12,9 @@ public final class StandInPlatform: Platform, Engine {
     public func load(_ artifact: URL, for request: Request) async throws -> Engine {
         guard FileManager.default.fileExists(atPath: artifact.path) else { throw Failure("No \(request.artifact)") }
         if (try? Data(contentsOf: artifact)) == Data("hang".utf8) { try await Task.sleep(nanoseconds: 60_000_000_000) }
+        if artifact.pathExtension == "mlpackage" {  // whole, or Core ML would refuse it
+            _ = try Data(contentsOf: artifact.appendingPathComponent("Data/com.apple.CoreML/model.mlmodel"))
+        }
         return self
     }
 
