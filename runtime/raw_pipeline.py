@@ -70,7 +70,7 @@ class RawPipeline(Pipeline[RawBurst]):
         return burst, burst.paths
 
     def prepare(self, engine: Engine, capture: RawBurst) -> TileJob:
-        return self.tile_job(capture.register(self.description.frames)[-1])
+        return self.tile_job(capture.decode(self.description.frames).registered)
 
     def tile_job(self, burst: RegisteredBurst, region: tuple[range, range] | None = None) -> TileJob:
         """The tiles that cover the burst's cells, or those in the rows and columns of `region`."""
@@ -83,36 +83,36 @@ class RawPipeline(Pipeline[RawBurst]):
 
     def make_photo(self, engine: Engine, capture: RawBurst, options: RunOptions, progress: Progress | None) -> Photo:
         """The upright photo: sRGB, or 16-bit camera RGB for `linear` and for a DNG."""
-        scale, orientation = self.description.scale, capture.header.orientation
+        scale = self.description.scale
         linear, deep = options.linear or options.format == "DNG", options.format in ("TIFF", "DNG")
         size = capture.output_size(scale, options.crop)
         if deep:
             check_tiff_size(*fitted_size(*size, options.size))
         check_output_size(*size)
-        base, colour, burst = capture.register(self.description.frames, progress)
+        decoded = capture.decode(self.description.frames, progress, keep_base=options.base is not None)
+        burst, colour, header = decoded.registered, decoded.colour, decoded.files.header
 
         # What is wanted of the RGGB mosaic, in sensor pixels, and the cells that cover it.
         rows, columns = (
             range(wanted.start + offset, wanted.stop + offset)
             for wanted, offset in zip(
-                orientation.on_sensor(options.crop, *capture.header.size), base.corner, strict=True
+                header.orientation.on_sensor(options.crop, *header.size), decoded.corner, strict=True
             )
         )
         region = (range(rows.start // 2, (rows.stop + 1) // 2), range(columns.start // 2, (columns.stop + 1) // 2))
         dtype = np.uint16 if linear or deep else np.uint8
-        pixels = np.empty((*size, 3), dtype)
-        canvas = orientation.as_on_sensor(pixels)
+        pixels = np.empty((*decoded.files.output_size(scale, options.crop), 3), dtype)
+        canvas = header.orientation.as_on_sensor(pixels)
 
         def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
             from_rows, to_rows = _overlap(tile.rows, rows, scale)
             from_columns, to_columns = _overlap(tile.columns, columns, scale)
-            planes /= burst.gain
-            part = cv2.merge(list(planes[:, from_rows, from_columns]))
+            part = _scene_light(burst, tile, planes, 2 * scale)[from_rows, from_columns]
             canvas[to_rows, to_columns] = to_uint16(part) if linear else develop(part, colour, dtype)
 
         run_tiles(engine, self.tile_job(burst, region), store, progress)
-        exif = read_raw_exif(capture.paths[0])
-        return Photo(pixels, exif=exif, camera=colour if linear else None, notes=burst.notes, sources=capture.paths)
+        exif = read_raw_exif(decoded.files.paths[0])
+        return Photo(pixels, exif=exif, camera=colour if linear else None, notes=decoded.notes, sources=capture.paths)
 
     def calibration_samples(self, make_inputs: MakeInputs, *, with_truth: bool) -> list[CalibrationSample]:
         description, samples = self.description, []
@@ -152,8 +152,8 @@ def merge_registered(engine: Engine, burst: RegisteredBurst, progress: Progress 
     merged = np.empty((3, job.scale * burst.shape[0], job.scale * burst.shape[1]), np.float32)
 
     def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
-        planes /= burst.gain
-        merged[:, tile.rows.in_picture(job.scale), tile.columns.in_picture(job.scale)] = planes
+        light = _scene_light(burst, tile, planes, job.scale)
+        merged[:, tile.rows.in_picture(job.scale), tile.columns.in_picture(job.scale)] = light.transpose(2, 0, 1)
 
     run_tiles(engine, job, store, progress)
     return merged
@@ -162,6 +162,15 @@ def merge_registered(engine: Engine, burst: RegisteredBurst, progress: Progress 
 def raw_description(engine: Engine) -> Description:
     """The engine's description. Raises unless its network takes RAW bursts."""
     return RawPipeline.for_engine(engine).description
+
+
+def _scene_light(burst: RegisteredBurst, tile: Tile, planes: np.ndarray, zoom: int) -> np.ndarray:
+    """A tile's kept output as (h, w, 3) linear camera RGB: without the exposure gain, and with shading corrected."""
+    light = cv2.merge(list(planes))
+    light /= burst.gain
+    if burst.shading:
+        light *= burst.shading.output_gains(tile.rows.in_picture(zoom), tile.columns.in_picture(zoom), zoom)
+    return light
 
 
 def _overlap(span: Span, wanted: range, scale: int) -> tuple[slice, slice]:

@@ -118,8 +118,6 @@ def spoil(path, how):
         write_raw(path, sample_mosaic(picture[:100]), COLOUR)
     elif how == "Bayer pattern":
         write_raw(path, sample_mosaic(picture, PATTERNS[1]), COLOUR, pattern=PATTERNS[1])
-    elif how == "same scene":
-        write_burst(path.parent, make_burst(scene=5, frames=1), [path.name])
     elif how == "not a RAW":
         Image.new("RGB", (160, 128)).save(path, "JPEG")
     elif how == "limit":
@@ -130,9 +128,7 @@ def spoil(path, how):
         path.write_bytes(data[:how])
 
 
-@pytest.mark.parametrize(
-    "how", ["X-Trans", "different sizes", "Bayer pattern", "same scene", "not a RAW", "limit", 0, 100, 9000, -2]
-)
+@pytest.mark.parametrize("how", ["X-Trans", "different sizes", "Bayer pattern", "not a RAW", "limit", 0, 100, 9000, -2])
 def test_a_bad_frame_is_named_with_its_cause(tmp_path, how):
     spoil(write_burst(tmp_path, make_burst())[1], how)
     with pytest.raises(BurstportError, match=f"IMG_2.dng.*{how if isinstance(how, str) else 'cut off'}"):
@@ -176,3 +172,54 @@ def test_exif_is_found_in_each_containers_header(tmp_path, container):
     exif.load(read_raw_exif(tmp_path / "a"))
     assert exif[Base.Model] == "X1"
     assert exif.get_ifd(IFD.Exif)[Base.DateTimeOriginal] == "2024:05:06 07:08:09"
+
+
+def spoil_scene(path, stray):
+    if stray == "other scene":
+        write_burst(path.parent, make_burst(scene=5, frames=1), [path.name])
+    else:
+        noise = np.random.default_rng(0).normal(0, 0.002, (128, 160))
+        write_raw(path, noise * (stray == "lens cap"), COLOUR)
+
+
+@pytest.mark.parametrize("stray", ["other scene", "black", "lens cap"])
+@pytest.mark.parametrize("index", [0, 2])
+def test_one_black_or_stray_frame_is_left_out_with_a_note(tmp_path, stray, index):
+    paths = write_burst(tmp_path, make_burst(frames=4))
+    spoil_scene(paths[index], stray)
+    photo = run(tmp_path, model=AveragingEngine())
+    assert len(photo.notes) == 1 and photo.notes[0].startswith(f"Left out {paths[index].name}")
+    assert np.array_equal(photo.pixels, run(paths[:index] + paths[index + 1 :], model=AveragingEngine()).pixels)
+    with pytest.raises(BurstportError, match="same scene"):
+        run(tmp_path, model=AveragingEngine(), base=paths[index])
+
+
+@pytest.mark.parametrize("counts", [(1, 1), (3, 3), (4, 2)])
+def test_two_bursts_in_one_folder_are_refused(tmp_path, counts):
+    for scene, count in enumerate(counts):
+        write_burst(tmp_path, make_burst(scene=5 * scene, frames=count), [f"{scene}_{n}.dng" for n in range(count)])
+    with pytest.raises(BurstportError, match=r"1_0.dng does not show the same scene as 0_0.dng"):
+        run(tmp_path, model=AveragingEngine())
+
+
+@pytest.mark.parametrize(("name", "compression", "cause"), [("a.dng", 52546, "JPEG XL"), ("a.GPR", 9, "GoPro")])
+def test_a_compression_that_cannot_be_read_is_named(tmp_path, name, compression, cause):
+    (path,) = write_burst(tmp_path, make_burst(32, 32, frames=1), [name])
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["Compression"].overwrite(compression)
+    with pytest.raises(BurstportError, match=f"{name} is .*{cause}"):
+        run(tmp_path)
+
+
+def test_a_gopro_file_gives_way_to_its_converted_copy(tmp_path):
+    for name in ("a.GPR", "a.dng"):
+        (tmp_path / name).touch()
+    assert [path.name for path in raw_frames(list_files([tmp_path]))] == ["a.dng"]
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("jpg", "JPEG"), ("png", "PNG")])
+def test_a_burst_of_developed_pictures_is_named(tmp_path, suffix, kind):
+    for index in range(3):
+        Image.new("RGB", (64, 64)).save(tmp_path / f"{index}.{suffix}")
+    with pytest.raises(BurstportError, match=f"3 files are {kind}.*RAW frames"):
+        run(tmp_path)

@@ -187,3 +187,39 @@ def test_the_documented_finish_gives_the_golden_vectors(golden):
     light = np.minimum(light, knee) + over / (1 + over * (1 / (1 - knee) - 1 / (peak - knee)))
     encoded = np.where(light < 0.018, 4.5 * light, 1.099 * light**0.45 - 0.099)
     assert np.abs(255 * encoded - step["out_srgb"]).max() < 0.6
+
+
+def test_the_documented_black_levelling_gives_the_golden_vectors(golden):
+    step = golden["level_black"]
+    parts = np.tile(step["in_pattern"], (16, 32)), step["in_by_row"][:, None], step["in_by_column"]
+    mean, highest = (sum(map(measure, parts)) for measure in (np.mean, np.max))
+    light = np.minimum(step["in_mosaic"] - sum(parts), step["in_white"] - highest) / (step["in_white"] - mean)
+    black = step["out_black"][0, 0]
+    assert np.abs(light - (step["out_mosaic"] - black) / (step["out_white"] - black)).max() < 1e-5
+
+
+def test_the_repair_steps_example_finds_its_stuck_pixels(golden):
+    step = golden["repair"]
+    stuck = (step["in_mosaics"] == step["in_white"]).all(axis=0)
+    assert step["out_pixels"].tolist() == np.argwhere(stuck).tolist()
+    assert np.array_equal(step["out_base"] != step["in_mosaics"][0], stuck)
+
+
+def test_the_documented_shading_gives_the_golden_vectors(golden):
+    plain, step = golden["gather"], golden["shade"]
+
+    def gains(frame, x, y):
+        down, across = (np.maximum(1 - np.abs(np.clip(at, 0, 31) * 4 / 31 - np.arange(5)), 0) for at in (y, x))
+        return np.einsum("r,c,rcp->p", down, across, step["in_nodes"][frame])
+
+    def colour_gains(x, y):
+        red, *greens, blue = gains(0, x, y)
+        return np.array([red, np.mean(greens), blue])
+
+    for frame, row, column in np.ndindex(3, 16, 16):
+        if plain["out_motion"][0, frame, 2, row, column]:
+            x, y = np.rint(plain["in_flows"][frame, :, row, column]) + np.array([column, row])
+            ratio = gains(frame, x, y) / colour_gains(column, row)[[0, 1, 1, 2]]
+            place = np.s_[0, frame, :, row, column]
+            assert np.allclose(step["out_frames"][place], plain["out_frames"][place] * ratio, rtol=1e-2)
+            assert np.allclose(step["out_gains"][row, column], colour_gains((column - 1.5) / 4, (row - 1.5) / 4), 1e-2)

@@ -105,3 +105,20 @@ def test_baselines_lie_on_the_truth_and_merging_helps():
     assert psnr(merged, simulated.truth) > psnr(single, simulated.truth) + 2
     for shift in ((0, 1), (1, 0), (0, -1), (-1, 0)):
         assert psnr(np.roll(merged, shift, (1, 2)), simulated.truth) < psnr(merged, simulated.truth)
+
+
+@pytest.mark.parametrize("exposure", [3, 6])
+def test_a_clipped_frame_is_never_recommended_as_sharper(exposure):
+    frames = make_burst(shot=5e-4).frames
+    frames[0] = [cv2.GaussianBlur(plane, (0, 0), 1.0) for plane in frames[0]]
+    frames[1] = np.minimum(frames[1] * exposure, 1)
+    assert not any("sharper" in note for note in register(frames[:2]).notes)
+    assert "frame 2 is sharper" in register(frames).notes[-1]
+
+
+def test_noise_is_measured_beside_highlights_that_clip_early():
+    simulated = make_burst(256, 256, frames=1)
+    planes, light = simulated.frames[0], simulated.frames.mean()
+    planes[:, :64] = np.minimum(np.random.default_rng(0).normal(0.89, 0.04, planes[:, :64].shape), 0.84)
+    found = estimate_noise(Frame.from_planes(np.minimum(planes, 0.84)))
+    assert found.variance(light) == pytest.approx(simulated.noise.variance(light), rel=0.25)

@@ -6,12 +6,16 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from burstport.burst.clipping import MIN_SATURATION, clipping_level
+from burstport.burst.frame import Frame
+
 SRGB_TO_XYZ = np.array(
     [[0.4124564, 0.3575761, 0.1804375], [0.2126729, 0.7151522, 0.0721750], [0.0193339, 0.1191920, 0.9503041]]
 )
 # LibRaw's automatic brightness puts this percentile at white. The cap keeps a night scene dark.
 WHITE_PERCENTILE, MAX_BRIGHTNESS = 99, 16.0
 SHOULDER = 0.8  # linear light from which highlights are compressed instead of cut off
+CLIPPING_MARGIN = 0.99  # a network gives back a clipped channel a little low, which would tint white
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class CameraColour:
     smoothstep: bool = False  # finish with the curve that simulated bursts had taken out
     daylight_balance: np.ndarray | None = None  # (3,) the gains under D65, from which a DNG editor finds kelvins
     saturation: float = 1.0  # where the sensor really clips, which can be short of its declared white
+    clipped: bool = False  # some of the picture does reach `saturation`
+    baseline_exposure: float = 0.0  # stops by which an editor should brighten the linear picture
 
 
 def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:
@@ -31,8 +37,19 @@ def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:
     return np.linalg.inv(from_srgb / from_srgb.sum(axis=1, keepdims=True))
 
 
+def fitted_to(colour: CameraColour, base: Frame) -> CameraColour:
+    """Return `colour` with the saturation, brightness and peak that suit the base frame."""
+    black, white = max(base.black), max(base.white)
+    brightest = min((float(base.cells.max()) - black) / (white - black), 1)
+    clipped = clipping_level(base.cells, black, white) is not None
+    saturation = CLIPPING_MARGIN * (brightest if clipped or brightest > MIN_SATURATION else 1.0)
+    if base.shading:
+        saturation *= min(1.0, float(base.shading.nodes.min()))
+    return exposed(replace(colour, saturation=saturation, clipped=clipped), base.corrected_sample())
+
+
 def exposed(colour: CameraColour, cells: np.ndarray) -> CameraColour:
-    """With the brightness and peak that suit a sample of the picture, (h, w, 4) linear cells."""
+    """Return `colour` with the brightness and peak that suit a sample of the picture, (h, w, 4) linear cells."""
     camera = cv2.transform(cells, np.array([[1, 0, 0, 0], [0, 0.5, 0.5, 0], [0, 0, 0, 1]]))
     light = np.minimum(_linear_srgb(camera, colour), colour.saturation)
     white = max(float(np.percentile(light, WHITE_PERCENTILE, axis=(0, 1)).max()), 1 / MAX_BRIGHTNESS)

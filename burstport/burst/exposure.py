@@ -19,20 +19,27 @@ class ExposureMatcher:
     def __init__(self, base: Frame) -> None:
         self.rows, self.columns = base.grid(_SAMPLES)
         self.cells = base.sample(_SAMPLES)
+        self.shading = base.shading
         self.quantiles = np.quantile(self.cells, _QUANTILES)
 
     def guess(self, frame: Frame) -> float:
-        """From the two histograms, before registration."""
+        """Estimate the factor from the two histograms, before registration."""
         pairs = np.stack([self.quantiles, np.quantile(frame.sample(_SAMPLES), _QUANTILES)])
         base, other = pairs[:, (pairs.min(axis=0) > 0) & (pairs.max(axis=0) < _UNCLIPPED)].sum(axis=1)
         return float(base / other) if other else 1.0
 
     def measure(self, frame: Frame, flow: Flow, guess: float) -> float:
-        """The median over regions, so that a moving thing does not count; exactly 1 unless clearly otherwise."""
+        """Measure the factor on registered samples. It is exactly 1 unless the exposures clearly differ.
+
+        It is a median over regions, so that something that moves does not count.
+        """
         x, y = np.rint(flow.at(self.rows, self.columns))
-        cells, inside = frame.fetch(x + self.columns, y + self.rows[:, None])
+        x, y = x + self.columns, y + self.rows[:, None]
+        cells, inside = frame.fetch(x, y)
         # Choosing by the two frames' mean favours neither one's noise.
         usable = inside[..., None] & (self.cells + guess * cells < 2 * _UNCLIPPED * min(guess, 1))
+        if self.shading:
+            cells *= frame.shading_gains(x, y, self.shading) / self.shading.at(*np.meshgrid(self.columns, self.rows))
         sums = np.stack(
             [
                 cv2.resize(part * usable, _REGIONS, interpolation=cv2.INTER_AREA).sum(axis=2)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from burstport.burst.shading import Shading
+
 SAMPLED_CELLS = 100_000
 
 
@@ -16,6 +18,7 @@ class Frame:
     black: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)
     white: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
     name: str = "frame"
+    shading: Shading | None = None  # not yet applied to the cells
 
     @classmethod
     def from_planes(cls, planes: np.ndarray, name: str = "frame") -> "Frame":
@@ -35,6 +38,15 @@ class Frame:
         """(h, w, 4) linear light on that grid."""
         rows, columns = self.grid(count)
         return self.linear(self.cells[rows[:, None], columns])
+
+    def corrected_sample(self) -> np.ndarray:
+        """`sample` with the lens shading corrected."""
+        rows, columns = self.grid(SAMPLED_CELLS)
+        return self.sample() * self.shading.at(*np.meshgrid(columns, rows)) if self.shading else self.sample()
+
+    def shading_gains(self, x: np.ndarray, y: np.ndarray, base: Shading) -> np.ndarray:
+        """This frame's gains at the cells (x, y). A frame that states no shading has the base frame's."""
+        return (self.shading or base).at(x, y)
 
     def fetch(self, x: np.ndarray, y: np.ndarray, gain: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """(h, w, 4) linear light at the whole positions (x, y), and (h, w) which of them lie in the frame."""
@@ -61,5 +73,5 @@ def unpack(cells: np.ndarray) -> np.ndarray:
 
 
 def _in_pairs(samples: np.ndarray) -> np.ndarray:
-    """Each two neighbours as one item, which moves several times quicker than they would one by one."""
+    """View each two neighbouring samples as one item, since NumPy copies those several times faster."""
     return np.ascontiguousarray(samples).view(f"u{2 * samples.itemsize}")

@@ -8,6 +8,7 @@ import numpy as np
 from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.noise import Noise
+from burstport.burst.shading import Shading
 from burstport.burst.statistics import burst_statistics
 from burstport.description import Description
 
@@ -35,6 +36,11 @@ class RegisteredBurst:
     def shape(self) -> tuple[int, int]:
         return self.views[0].frame.shape
 
+    @property
+    def shading(self) -> Shading | None:
+        """The base frame's, which every gathered sample is given, and which the network's output still has."""
+        return self.views[0].frame.shading
+
 
 def exposure_gain(base: Frame) -> float:
     """The factor that puts a dark scene in the range where the networks were trained and quantized."""
@@ -45,16 +51,21 @@ def exposure_gain(base: Frame) -> float:
 def network_inputs(
     burst: RegisteredBurst, description: Description, rows: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """The arguments, with a batch of one, for the base frame's cells at `rows` × `columns`."""
+    """The network's arguments, with a batch of one, for the base frame's cells at `rows` × `columns`."""
     views = burst.views[: description.frames]
     frames = np.empty((description.frames, 4, len(rows), len(columns)), np.float32)
     motion = np.zeros((description.frames, 3, len(rows), len(columns)), np.float32)
+    shading = burst.shading
+    unshade = None if shading is None else 1 / shading.plane_gains(rows, columns)
     for index, view in enumerate(views):
         flow = view.flow.at(rows, columns) if description.registered else _one_shift(view.flow, rows, columns)
         whole = np.rint(flow)
-        usable = _gather(
-            view, burst.gain, whole[0] + columns.astype("f4"), whole[1] + rows.astype("f4")[:, None], frames[index]
-        )
+        x, y = whole[0] + columns.astype("f4"), whole[1] + rows.astype("f4")[:, None]
+        cells, usable = _gather(view, burst.gain, x, y)
+        if shading is not None:
+            cells *= view.frame.shading_gains(x, y, shading)
+            cells *= unshade
+        cv2.split(cells, list(frames[index]))
         np.subtract(flow, whole, out=motion[index, :2])
         motion[index, 2] = 1
         if not usable.all():
@@ -73,12 +84,11 @@ def _one_shift(flow: Flow, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.broadcast_to(centre, (2, len(rows), len(columns)))
 
 
-def _gather(view: View, gain: float, x: np.ndarray, y: np.ndarray, planes: np.ndarray) -> np.ndarray:
-    """Fill `planes` (4, h, w) with the view's cells at whole positions (x, y), and return which are real samples."""
+def _gather(view: View, gain: float, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The view's (h, w, 4) cells at the whole positions (x, y), and (h, w) which of them are real samples."""
     cells, usable = view.frame.fetch(x, y, gain * view.brightness)
-    cv2.split(cells, list(planes))
     if view.brightness < CLIPPED:  # a brighter frame clips where the base frame still has detail
-        usable &= planes.max(axis=0) < CLIPPED * gain * view.brightness
+        usable &= np.maximum.reduce(cv2.split(cells)) < CLIPPED * gain * view.brightness
     elif view.brightness > 1:  # a darker one must clip where the base frame does, or highlights would be tinted
-        np.minimum(planes, gain, out=planes)
-    return usable
+        np.minimum(cells, gain, out=cells)
+    return cells, usable

@@ -9,8 +9,8 @@ from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES, is_li
 from burstport.media.raw_exif import is_own_output
 
 RAW_SUFFIXES = {
-    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc", ".mef", ".mos",
-    ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
+    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".kdc", ".mef",
+    ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
 }  # fmt: skip
 
 
@@ -41,6 +41,9 @@ def list_files(inputs: Sequence[Path]) -> list[Path]:
 def raw_frames(files: Sequence[Path]) -> list[Path]:
     """The RAW files among `files`, less earlier results and DNG copies of a camera's own files."""
     raws = [path for path in files if path.suffix.lower() in RAW_SUFFIXES]
+    converted = {path.with_suffix("") for path in raws if path.suffix.lower() == ".dng"}
+    # GoPro's own files cannot be read, so there the DNG copy is the one to use.
+    raws = [path for path in raws if path.suffix.lower() != ".gpr" or path.with_suffix("") not in converted]
     originals = {path.with_suffix("") for path in raws if path.suffix.lower() != ".dng"}
     frames = [
         path

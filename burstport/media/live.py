@@ -15,6 +15,7 @@ from burstport.media.live_container import (
     claims_video,
     declared_cover_time,
     embedded_video,
+    is_live,
     partner,
 )
 from burstport.media.live_cover import Cover, convert_profile, decode_cover, display_p3
@@ -100,6 +101,12 @@ def _still_and_clip(paths: list[Path]) -> tuple[Path, Path | None]:
             raise BurstportError(f"There is no file {path}. Give a Live or Motion Photo, or RAW frames.")
     clips = [path for path in dict.fromkeys(paths) if path.suffix.lower() in VIDEO_SUFFIXES]
     stills = [path for path in dict.fromkeys(paths) if path not in clips]
+    if len(stills) > 1 and not clips and not any(map(is_live, stills)):
+        kinds = sorted({path.suffix.upper().lstrip(".").replace("JPG", "JPEG") or "other" for path in stills})
+        raise BurstportError(
+            f"These {len(stills)} files are {' and '.join(kinds)} files, such as {stills[0].name}. A burst is merged "
+            "from RAW frames, not from developed pictures: set the camera to RAW or DNG."
+        )
     if len(stills) > 1 or len(clips) > 1 or not paths:
         raise BurstportError(f"Got {len(stills)} pictures and {len(clips)} videos. Give one Live Photo at a time.")
     still = stills[0] if stills else partner(clips[0], STILL_SUFFIXES)

@@ -1,30 +1,18 @@
-"""The white balance, matrix and brightness that LibRaw uses when asked for the camera's white balance."""
+"""The white balance and colour matrix that LibRaw uses when asked for the camera's white balance."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from burstport.burst.colour import CameraColour, camera_to_srgb, exposed
-from burstport.burst.frame import Frame
+from burstport.burst.colour import CameraColour, camera_to_srgb
 
 if TYPE_CHECKING:
     from rawpy import RawPy
 
-# A brightest sample above this share of the declared white is taken for where the sensor really clips.
-_MIN_SATURATION = 0.75
-_CLIPPING_MARGIN = 0.99  # a network gives back a clipped channel a little low, which would tint white
 
-
-def libraw_colour(raw: "RawPy", frame: Frame) -> CameraColour:
+def libraw_colour(raw: "RawPy") -> CameraColour:
     daylight = _balance(raw.daylight_whitebalance, otherwise=np.ones(3))
-    brightest = (float(frame.cells.max()) - max(frame.black)) / (max(frame.white) - max(frame.black))
-    colour = CameraColour(
-        _balance(raw.camera_whitebalance, otherwise=daylight),
-        _matrix(raw),
-        daylight_balance=daylight,
-        saturation=_CLIPPING_MARGIN * (brightest if _MIN_SATURATION < brightest < 1 else 1.0),
-    )
-    return exposed(colour, frame.sample())
+    return CameraColour(_balance(raw.camera_whitebalance, otherwise=daylight), _matrix(raw), daylight_balance=daylight)
 
 
 def _balance(multipliers: list[float], otherwise: np.ndarray) -> np.ndarray:

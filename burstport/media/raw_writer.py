@@ -27,8 +27,23 @@ def write_raw(
     levels = np.empty(mosaic.shape, np.uint16)
     for (row, column), level in zip(np.ndindex(2, 2), black, strict=True):
         levels[row::2, column::2] = np.clip(np.rint(mosaic[row::2, column::2] * (white - level) + level), 0, white)
+    write_levels(path, levels, colour, pattern=pattern, black=black, white=white, orientation=orientation)
+
+
+def write_levels(
+    path: Path,
+    levels: np.ndarray,
+    colour: CameraColour,
+    *,
+    pattern: Sequence[str] = ("RG", "GB"),
+    black: Sequence[int] = (512, 512, 512, 512),
+    white: int = 16383,
+    orientation: int = 1,
+    tags: Sequence[tuple[int, str, int, object]] = (),
+) -> None:
+    """Write a uint16 mosaic as it is. `tags`, each a code, type, count and value, add to or replace the usual."""
     xyz_to_camera = np.linalg.inv(SRGB_TO_XYZ @ colour.to_srgb @ np.diag(colour.white_balance))
-    tags = [
+    usual = [
         (Base.Make, "s", 0, "Simulated"),
         (Base.Model, "s", 0, "Simulated camera"),
         (Base.Orientation, "H", 1, orientation),
@@ -44,7 +59,7 @@ def write_raw(
         (Base.CalibrationIlluminant1, "H", 1, _D65),
     ]
     with whole_file(path) as scratch:
-        extra = [(int(code), kind, count, value, True) for code, kind, count, value in tags]
+        extra = list({code: (int(code), *rest, True) for code, *rest in (*usual, *tags)}.values())
         tifffile.imwrite(
             scratch, levels, photometric=_COLOUR_FILTER_ARRAY, subfiletype=0, metadata=None, extratags=extra
         )

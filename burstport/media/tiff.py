@@ -27,18 +27,23 @@ def write_tiff(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes 
 
 def write_dng(path: Path, pixels: np.ndarray, exif: Image.Exif, colour: CameraColour | bytes) -> None:
     """Linear camera RGB with its `CameraColour`, or a display picture with its ICC profile, which is made linear."""
+    white, exposure = 65535, 0.0
     if isinstance(colour, bytes):
         pixels, xyz_to_camera, neutral = _linear_light(pixels), np.linalg.inv(_primaries(colour)), np.ones(3)
     else:
         daylight = colour.white_balance if colour.daylight_balance is None else colour.daylight_balance
         xyz_to_camera = np.linalg.inv(SRGB_TO_XYZ @ colour.to_srgb @ np.diag(daylight / daylight[1]))
         neutral = colour.white_balance[1] / colour.white_balance
+        exposure = colour.baseline_exposure
+        if colour.clipped:  # an editor tints highlights that stop short of WhiteLevel
+            white = round(white * colour.saturation)
     directory = _directory(pixels, exif, _LINEAR_RAW)
     for tag, kind, value in (
         (Base.DNGVersion, TiffTags.BYTE, bytes([1, 4, 0, 0])),
         (Base.DNGBackwardVersion, TiffTags.BYTE, bytes([1, 1, 0, 0])),
         (Base.UniqueCameraModel, TiffTags.ASCII, exif.get(Base.Model) or "Burstport"),
-        (Base.WhiteLevel, TiffTags.LONG, (65535,) * 3),
+        (Base.WhiteLevel, TiffTags.LONG, (white,) * 3),
+        (Base.BaselineExposure, TiffTags.SIGNED_RATIONAL, _fractions(np.array([exposure]))),
         (Base.ColorMatrix1, TiffTags.SIGNED_RATIONAL, _fractions(xyz_to_camera)),
         (Base.CalibrationIlluminant1, TiffTags.SHORT, _D65),
         (Base.AsShotNeutral, TiffTags.RATIONAL, _fractions(neutral)),
