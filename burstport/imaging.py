@@ -1,9 +1,10 @@
-"""Resampling, with pixel centres aligned as in `cv2.resize` throughout."""
+"""Resampling and simple image operations, with pixel centres aligned as in `cv2.resize` throughout."""
 
 import cv2
 import numpy as np
 
 Size = tuple[int, int]  # height, width
+OUTLINE_SIDE = 96
 
 
 def size_of(image: np.ndarray) -> Size:
@@ -53,6 +54,13 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
 
 def luma(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def outline(picture: np.ndarray) -> np.ndarray:
+    """A small square of an RGB picture's coarse structure, at unit contrast, for comparing pictures of any tone."""
+    plane = luma(resize(picture, (OUTLINE_SIDE, OUTLINE_SIDE))).astype(np.float32)
+    plane -= blur(plane, 4)
+    return plane / (plane.std() + 1)
 
 
 def to_bytes(image: np.ndarray) -> np.ndarray:

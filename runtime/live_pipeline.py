@@ -16,7 +16,7 @@ from burstport.live.baselines import bicubic_with_best_colour
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
 from burstport.live.host_steps import registered_steps, unregistered_steps
-from burstport.live.moment import Moment, prepare_clip, prepare_live_photo
+from burstport.live.moment import MIN_LIKENESS, Moment, prepare_clip, prepare_live_photo
 from burstport.live.simulation import scene_clip, simulate_clip
 from burstport.media.folders import live_files, live_photos
 from burstport.media.framing import Crop
@@ -42,6 +42,7 @@ class LiveJob(TileJob):
 
     size: Size
     unguided_strength: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
+    notes: tuple[str, ...] = ()
 
 
 class LivePipeline(Pipeline["LivePhoto"]):
@@ -89,10 +90,16 @@ class LivePipeline(Pipeline["LivePhoto"]):
         pixels = self.enhance(engine, job, np.uint8, options.crop, progress)
         which = "sharpest frame," if options.at is None else "frame"
         note = f"Used the {which} at {capture.video.times[choice.target]:.3f} s."
-        return Photo(pixels, capture.cover.profile, capture.cover.exif, notes=(note,), sources=capture.sources)
+        return Photo(
+            pixels, capture.cover.profile, capture.cover.exif, notes=(note, *job.notes), sources=capture.sources
+        )
 
     def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
-        return self._job(prepare_live_photo(engine["survey"], live, choice))
+        moment = prepare_live_photo(engine["survey"], live, choice)
+        note = f"The cover matches {moment.trust.mean():.0%} of this frame, and lends its detail there."
+        if moment.likeness < MIN_LIKENESS:
+            note = "The cover shows something other than the video, so the photo is made from the video alone."
+        return replace(self._job(moment), notes=(note,))
 
     def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
         """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""

@@ -27,13 +27,27 @@ def small_frames(seed=3, sharp=None):
     return [frame if sharp in (None, index) else cv2.blur(frame, (5, 1)) for index, frame in enumerate(frames)]
 
 
-def movie(frames=None, *, turns=0, mirrored=False, full_range=True, matrix="ITU601", times=TIMES, index_first=None):
+def movie(
+    frames=None,
+    *,
+    turns=0,
+    mirrored=False,
+    full_range=True,
+    matrix="ITU601",
+    times=TIMES,
+    index_first=None,
+    identifier=None,
+):
     """An MP4 that is stored turned, and says so. `index_first` is a scratch path: that layout needs a real file."""
     frames = [frame[:, ::-1] if mirrored else frame for frame in frames or small_frames()]
     frames = [np.ascontiguousarray(np.rot90(frame, -turns)) for frame in frames]
     levels, data = ColorRange.JPEG if full_range else ColorRange.MPEG, io.BytesIO()
     options = {"movflags": "faststart"} if index_first else {}
+    if identifier:
+        options = {"movflags": "use_metadata_tags"}
     with av.open(str(index_first) if index_first else data, "w", format="mp4", options=options) as container:
+        if identifier:
+            container.metadata["com.apple.quicktime.content.identifier"] = identifier
         stream = container.add_stream("libx264", options={"crf": "8", "preset": "veryfast", "threads": "1"})
         stream.height, stream.width = frames[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 1000)
@@ -48,10 +62,12 @@ def movie(frames=None, *, turns=0, mirrored=False, full_range=True, matrix="ITU6
     return index_first.read_bytes() if index_first else data.getvalue()
 
 
-def still(picture=None, *, turned=False, microseconds=None, profile=None):
+def still(picture=None, *, turned=False, microseconds=None, profile=None, identifier=None):
     picture = view(COVER_FRAME) if picture is None else picture
     exif, data = Image.Exif(), io.BytesIO()
     exif[0x0110], exif[0x0112] = "Test phone", 6 if turned else 1
+    if identifier:
+        exif[0x8769] = {0x927C: b"Apple iOS\0" + identifier.encode()}  # the maker note
     claim = f'<x GCamera:MotionPhoto="1" GCamera:MotionPhotoPresentationTimestampUs="{microseconds}"/>'
     extras = {"xmp": claim.encode()} if microseconds is not None else {}
     image = Image.fromarray(np.rot90(picture) if turned else picture)

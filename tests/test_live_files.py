@@ -1,5 +1,6 @@
 import io
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ from live_files import COVER_FRAME, HEIGHT, TIMES, WIDTH, motion_photo, movie, s
 from PIL import ImageCms
 
 from burstport.errors import BurstportError
+from burstport.imaging import resize
 from burstport.live.choice import choose_frames
 from burstport.live.contact_sheet import contact_sheet
+from burstport.media.folders import list_files, live_photos
 from burstport.media.live import read_live_photo
 from burstport.media.live_cover import convert_profile, decode_cover, display_p3
 from burstport.metrics import psnr
@@ -178,3 +181,87 @@ def test_apples_identifiers_must_agree(shared, tmp_path):
     (tmp_path / "a.MOV").write_bytes((folder / "iphone15.MOV").read_bytes().replace(b"F08C4D29", b"00000000"))
     with pytest.raises(BurstportError, match="identifiers differ"):
         read_live_photo([folder / "iphone15.HEIC", tmp_path / "a.MOV"])
+
+
+IDENTIFIERS = [f"0000000{digit}-1111-2222-3333-444444444444" for digit in range(3)]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_video_that_surely_belongs_is_turned_like_its_cover(tmp_path, turns, inside):
+    video = movie([np.rot90(frame, turns) for frame in small_frames()], identifier=IDENTIFIERS[0])
+    if inside:
+        motion_photo(tmp_path / "a.jpg", video)
+    else:
+        (tmp_path / "a.jpg").write_bytes(still(identifier=IDENTIFIERS[0]))
+        (tmp_path / "a.mov").write_bytes(video)
+    assert psnr(read_live_photo(tmp_path / "a.jpg").frame(0), small_frames()[0], 255) > 28
+
+
+def test_a_portrait_video_that_only_shares_a_name_is_refused(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(still())
+    (tmp_path / "a.mov").write_bytes(movie([np.rot90(frame) for frame in small_frames()]))
+    with pytest.raises(BurstportError, match="96×128 and the picture is 256×192"):
+        read_live_photo(tmp_path / "a.jpg")
+
+
+def test_a_real_video_whose_tag_disagrees_with_its_cover(shared):
+    live = read_live_photo(shared / "data" / "live" / "turned_video.JPG")
+    frame = live.frame(live.video.nearest(live.cover_time))
+    assert psnr(resize(frame, (48, 64)), resize(live.cover.pixels, (48, 64)), 255) > 20
+
+
+def test_a_crossed_pair_names_the_file_that_matches(tmp_path):
+    for name, ours, other in (("a", 0, 1), ("b", 1, 2), ("c", 2, 0)):
+        (tmp_path / f"{name}.jpg").write_bytes(still(identifier=IDENTIFIERS[ours]))
+        (tmp_path / f"{name}.mov").write_bytes(movie(identifier=IDENTIFIERS[other]))
+    with pytest.raises(BurstportError, match=r"identifiers differ. The video of a.jpg is .*c.mov"):
+        read_live_photo(tmp_path / "a.jpg")
+    assert read_live_photo([tmp_path / "a.jpg", tmp_path / "c.mov"]).surely_paired
+    (tmp_path / "c.mov").unlink()
+    with pytest.raises(BurstportError, match=r"The picture of a.mov is .*b.jpg"):
+        read_live_photo(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("between", [b"", b"\0\0padding"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_several_embedded_videos_the_main_one_is_used(tmp_path, order, between):
+    preview = movie([frame[::2, ::2] for frame in small_frames()])
+    path = motion_photo(tmp_path / "a.jpg", between.join([preview, movie()][::order]))
+    assert read_live_photo(path).frame(0).shape == small_frames()[0].shape
+
+
+def test_a_preview_does_not_stand_in_for_a_main_video_that_is_cut_short(tmp_path):
+    preview, main = movie([frame[::2, ::2] for frame in small_frames()]), movie()
+    with pytest.raises(BurstportError, match="cut short"):
+        read_live_photo(motion_photo(tmp_path / "a.jpg", preview + main[:500]))
+    assert read_live_photo(motion_photo(tmp_path / "a.jpg", main + preview[:500])).frame(0).shape[0] == HEIGHT // 2
+
+
+def write_livp(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return path
+
+
+def test_a_livp_file_is_its_pair(tmp_path):
+    members = {"__MACOSX/._IMG_1.JPG.mov": b"fork", "IMG_1.JPG.jpeg": still(), "IMG_1.JPG.MOV": movie()}
+    path = write_livp(tmp_path / "Été.LIVP", members)
+    live = read_live_photo(live_photos(list_files([tmp_path])))
+    assert live.sources == (path,) and psnr(live.frame(0), small_frames()[0], 255) > 28
+    assert psnr(live.cover.pixels, view(COVER_FRAME), 255) > 38
+
+
+def test_a_bad_livp_file_is_refused_by_name(tmp_path):
+    whole = write_livp(tmp_path / "a.livp", {"a.jpeg": still(), "a.mov": movie()}).read_bytes()
+    size_at = whole.rindex(b"PK\x01\x02") + 24
+    for data, cause in (
+        (whole[: len(whole) // 2], "cut short"),
+        (whole[:999] + bytes(9) + whole[1008:], "damaged"),
+        (whole[:size_at] + struct.pack("<I", 2**31) + whole[size_at + 4 :], "over 500 MB"),
+        (write_livp(tmp_path / "a.livp", {"a.jpeg": still()}).read_bytes(), "0 videos"),
+    ):
+        (tmp_path / "a.livp").write_bytes(data)
+        with pytest.raises(BurstportError, match=f"a.livp .*{cause}"):
+            read_live_photo(tmp_path / "a.livp")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from live_files import COVER_FRAME, TIMES, motion_photo, movie, small_frames, view
+from live_files import COVER_FRAME, TIMES, motion_photo, movie, small_frames, still, view
 
 from burstport.errors import BurstportError
 from burstport.imaging import blur, luma, resize, to_bytes, to_unit
@@ -154,9 +154,17 @@ def test_a_wrong_cover_time_is_no_reason_to_refuse(engine, tmp_path):
 
 
 def test_another_scenes_video_is_refused(engine, tmp_path):
-    live = read_live_photo(motion_photo(tmp_path / "a.jpg", movie(small_frames(seed=11))))
+    (tmp_path / "a.jpg").write_bytes(still())
+    (tmp_path / "a.mov").write_bytes(movie(small_frames(seed=11)))
     with pytest.raises(BurstportError, match="different scenes"):
-        enhance_live_photo(engine, live)
+        enhance_live_photo(engine, read_live_photo(tmp_path / "a.jpg"))
+
+
+def test_a_video_inside_the_file_is_used_even_if_the_cover_is_obscured(engine, tmp_path):
+    live = read_live_photo(motion_photo(tmp_path / "a.jpg", picture=view(0, seed=11) // np.uint8([1, 2, 3])))
+    photo, plain = enhance_live_photo(engine, live, 0), resize(live.frame(0), view(0).shape[:2], cv2.INTER_CUBIC)
+    assert "video alone" in photo.notes[1]
+    assert psnr(photo.pixels, view(0), 255) > psnr(plain, view(0), 255)
 
 
 @pytest.mark.parametrize("preset", ["tiny", "paper"])

@@ -33,8 +33,8 @@ class TileInputs(NamedTuple):
     neighbours: np.ndarray  # (NEIGHBOURS, H/2, W/2): registered luma − the frame's; 0 for a missing frame
 
 
-class Registered(NamedTuple):
-    """The cover as seen from a frame, at the frame's size."""
+class RegisteredCover(NamedTuple):
+    """The cover warped onto a frame, at the frame's size."""
 
     flow: np.ndarray
     picture: np.ndarray  # float32 RGB
@@ -96,18 +96,27 @@ class Moment:
 
 
 def prepare(
-    survey: Survey, target: np.ndarray, neighbours: Sequence[np.ndarray], cover: np.ndarray, anchor: np.ndarray | None
+    survey: Survey,
+    target: np.ndarray,
+    neighbours: Sequence[np.ndarray],
+    cover: np.ndarray,
+    anchor: np.ndarray | None,
+    *,
+    use_cover: bool = True,
 ) -> Moment:
     """Register and colour-match. Pictures are uint8 RGB; `neighbours` are luma planes, nearest in time first.
 
     `anchor` is the frame taken with the cover. Colour is calibrated on it, or on the target when there is none.
+    Without `use_cover`, the cover gives only the output's size.
     """
     size = size_of(target)
-    small, cover_thumbnail = resize(cover, size), thumbnail(cover)
+    small, cover_thumbnail = (resize(cover, size), thumbnail(cover)) if use_cover else (target, thumbnail(target))
     paired = target if anchor is None else resize(anchor, fit_within(size, COARSE_SIDE))
     seen = register(paired, resize(small, size_of(paired)), survey(thumbnail(paired), cover_thumbnail)[1][0])
+    if not use_cover:
+        seen = seen._replace(inside=np.zeros_like(seen.inside))
     colour_map = calibrate(to_unit(paired), seen.picture, seen.inside)
-    alike = likeness(to_unit(paired), seen.picture)
+    alike = likeness(to_unit(paired), seen.picture) if use_cover else 0.0
 
     frame = colour_map(to_unit(target))
     thumbnails = thumbnail(cv2.convertScaleAbs(frame, alpha=255)), cover_thumbnail
@@ -129,7 +138,10 @@ def prepare(
 
 
 def prepare_live_photo(survey: Survey, live: "LivePhoto", choice: Choice) -> Moment:
-    """Decode the chosen frames and `prepare` them. Raises if the video shows another scene than the cover."""
+    """Decode the chosen frames and `prepare` them.
+
+    If no frame looks like the cover, a video that is surely its own is enhanced without it, and any other is refused.
+    """
     frames = {}
     for index, frame in live.frames([choice.target, *choice.neighbours]):
         frame = live.in_cover_colours(frame)
@@ -139,9 +151,11 @@ def prepare_live_photo(survey: Survey, live: "LivePhoto", choice: Choice) -> Mom
     moment = prepare(survey, target, neighbours, live.cover.pixels, anchor)
     if moment.likeness >= MIN_LIKENESS:
         return moment
-    if live.cover_time is None:
-        raise live.wrong_video("they show different scenes")
     del moment
+    if live.cover_time is None:
+        if not live.surely_paired:
+            raise live.wrong_video("they show different scenes")
+        return prepare(survey, target, neighbours, live.cover.pixels, None, use_cover=False)
     live = replace(live, cover_time=None)  # the time that the file gives for the cover may be all that is wrong
     return prepare_live_photo(survey, live, choice._replace(anchor=choose_frames(live, 0).anchor))
 
@@ -153,8 +167,8 @@ def prepare_clip(survey: Survey, frames: Sequence[np.ndarray] | np.ndarray, cove
     return prepare(survey, frames[middle], [luma(frames[index]) for index in order[1:]], cover, None)
 
 
-def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Registered:
-    """Lay the cover, already reduced to the frame's size, onto the frame."""
+def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> RegisteredCover:
+    """Warp the cover, already reduced to the frame's size, onto the frame by optical flow."""
     flow = cover_flow(frame, cover, matches)
     height, width = size_of(frame)
     positions = pixel_grid((height, width)) + flow
@@ -164,7 +178,7 @@ def register(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> Regis
         inside *= (
             cv2.inRange(cv2.Sobel(flow, -1, *steps, scale=1 / 8), np.full(2, -MAX_STRETCH), np.full(2, MAX_STRETCH)) > 0
         )
-    return Registered(flow, sample(to_unit(cover), positions, cv2.INTER_CUBIC), inside)
+    return RegisteredCover(flow, sample(to_unit(cover), positions, cv2.INTER_CUBIC), inside)
 
 
 def thumbnail(picture: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from burstport.errors import BurstportError
-from burstport.media.live_container import STILL_SUFFIXES, VIDEO_SUFFIXES, is_live, plain_name
+from burstport.media.live_container import LIVP_SUFFIX, STILL_SUFFIXES, VIDEO_SUFFIXES, is_live, plain_name
 from burstport.media.raw_exif import is_own_output
 
 RAW_SUFFIXES = {
@@ -56,7 +56,7 @@ def raw_frames(files: Sequence[Path]) -> list[Path]:
 
 def live_files(files: Sequence[Path]) -> list[Path]:
     """The stills and videos among `files`, less sidecars and earlier results."""
-    suffixes = STILL_SUFFIXES | VIDEO_SUFFIXES
+    suffixes = STILL_SUFFIXES | VIDEO_SUFFIXES | {LIVP_SUFFIX}
     return [path for path in files if path.suffix.lower() in suffixes and not is_own_output(path)]
 
 

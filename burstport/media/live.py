@@ -1,6 +1,8 @@
 """Reading Apple Live Photos, and Google and Samsung Motion Photos."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,21 +10,28 @@ import numpy as np
 from PIL import ImageCms
 
 from burstport.errors import BurstportError
+from burstport.imaging import OUTLINE_SIDE, Size, outline, size_of
 from burstport.media.live_container import (
+    LIVP_SUFFIX,
     MAX_FILE_BYTES,
     STILL_SUFFIXES,
     VIDEO_SUFFIXES,
     claims_video,
     declared_cover_time,
-    embedded_video,
+    embedded_videos,
     is_live,
     partner,
+    sibling_with,
+    too_large,
+    unzip_livp,
 )
 from burstport.media.live_cover import Cover, convert_profile, decode_cover, display_p3
 from burstport.media.video import Video
 
 MAX_ENLARGEMENT = 12  # a 200 MP cover has 11.3 pixels to each of a 1440×1080 clip's
 MIN_SIDE = 32
+MIN_TURN_ADVANTAGE = 0.25  # in correlation with the cover, to overrule the video's rotation tag
+_IDENTIFIER = re.compile(rb"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}")
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,12 @@ class LivePhoto:
     video: Video
     cover_time: float | None  # seconds from the first frame, where the file says; it can fall after the last
     sources: tuple[Path, ...]  # the still first
+
+    @property
+    def surely_paired(self) -> bool:
+        """Whether the video is surely this picture's: it came inside it, or Apple's identifiers match."""
+        identifier = self.video.identifier
+        return len(self.sources) == 1 or bool(identifier and identifier.encode() in self.cover.exif)
 
     @property
     def video_profile(self) -> bytes | None:
@@ -52,14 +67,14 @@ class LivePhoto:
                 f"The colour profile in {self.sources[0]} is damaged. Copy the original from the phone again."
             ) from error
 
-    def wrong_video(self, reason: str) -> BurstportError:
+    def wrong_video(self, reason: str, remedy: str | None = None) -> BurstportError:
         still, clip = self.sources[0], self.video.source
         video = (
             f"The video in {still} does not belong to its picture"
             if clip == still
             else f"{clip} does not belong to {still}"
         )
-        return BurstportError(f"{video}: {reason}. Use the unedited original from the phone.")
+        return BurstportError(f"{video}: {reason}. " + (remedy or "Use the unedited original from the phone."))
 
     def _cut_to_shape(self, frame: np.ndarray) -> np.ndarray:
         (height, width), shape = frame.shape[:2], self.cover.pixels.shape[1] / self.cover.pixels.shape[0]
@@ -68,13 +83,17 @@ class LivePhoto:
 
 
 def read_live_photo(paths: Sequence[str | Path] | str | Path) -> LivePhoto:
-    """Open a Motion Photo, or a Live Photo by either of its two files or by both."""
+    """Open a Motion Photo or a .livp file, or a Live Photo by either of its two files or by both."""
     still, clip = _still_and_clip([Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths])
     data = _read(still)
-    inside = None if clip else embedded_video(data, still)
+    if still.suffix.lower() == LIVP_SUFFIX:
+        data, movie = unzip_livp(data, still)
+        inside, clip = [movie], None
+    else:
+        inside = [] if clip else embedded_videos(data, still)
     clip = clip or (None if inside else partner(still, VIDEO_SUFFIXES))
     if inside:
-        video = Video(inside, still)
+        video = _main_video(inside, still)
     elif clip:
         video = Video(_read(clip), clip)
     elif claims_video(data):
@@ -91,7 +110,10 @@ def read_live_photo(paths: Sequence[str | Path] | str | Path) -> LivePhoto:
     marked = video.marked_time if video.marked_time is not None else declared_cover_time(data)
     cover_time = None if marked is None else marked - video.start
     live = LivePhoto(decode_cover(data, still), video, cover_time, (still, clip) if clip else (still,))
-    _check_pairing(live)
+    _check_identifiers(live)
+    _check_sizes(live, size_of(next(video.frames([0]))[1]))
+    if live.surely_paired:
+        video.quarter_turns = _turns_to_match_cover(live)
     return live
 
 
@@ -119,20 +141,65 @@ def _still_and_clip(paths: list[Path]) -> tuple[Path, Path | None]:
 
 def _read(path: Path) -> bytes:
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise BurstportError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Give a Live Photo's own files.")
+        raise too_large(path)
     try:
         return path.read_bytes()
     except OSError as error:
         raise BurstportError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
-def _check_pairing(live: LivePhoto) -> None:
-    identifier, exif = live.video.identifier, live.cover.exif
-    if identifier and b"Apple iOS\0" in exif and identifier.encode() not in exif:
-        raise live.wrong_video("their content identifiers differ")
-    (height, width), (rows, columns) = live.cover.pixels.shape[:2], next(live.video.frames([0]))[1].shape[:2]
+def _main_video(movies: list[bytes], path: Path) -> Video:
+    """The one with most pixels in all its frames. Phones also embed previews, which may be in any format."""
+    videos = [Video(movies[0], path)]
+    for movie in movies[1:]:
+        with suppress(BurstportError):
+            videos.append(Video(movie, path))
+    return max(videos, key=lambda video: video.frame_pixels * len(video.times))
+
+
+def _check_identifiers(live: LivePhoto) -> None:
+    """Refuse a pair whose Apple identifiers differ, and name a file beside it that would match."""
+    identifier, exif, still = live.video.identifier, live.cover.exif, live.sources[0]
+    if not identifier or b"Apple iOS\0" not in exif or identifier.encode() in exif:
+        return
+    clip, remedy = live.video.source, None
+    if video := sibling_with(_IDENTIFIER.findall(exif), clip.parent, VIDEO_SUFFIXES):
+        remedy = f"The video of {still.name} is {video}: give those two."
+    elif picture := sibling_with([identifier.encode()], still.parent, STILL_SUFFIXES):
+        remedy = f"The picture of {clip.name} is {picture}: give those two."
+    raise live.wrong_video("their content identifiers differ", remedy)
+
+
+def _check_sizes(live: LivePhoto, frame: Size) -> None:
+    (height, width), (rows, columns) = size_of(live.cover.pixels), frame
     sizes = f"it is {columns}×{rows} and the picture is {width}×{height}"
-    if (height - width) * (rows - columns) < 0 or not 0.5 < (height / width) / (rows / columns) < 2:
+    if _crosswise(frame, (height, width)):
+        if not live.surely_paired:
+            raise live.wrong_video(sizes)
+        rows, columns = columns, rows
+    if not 0.5 < (height / width) / (rows / columns) < 2:
         raise live.wrong_video(sizes)
     if min(height / rows, width / columns) > MAX_ENLARGEMENT or min(height, width, rows, columns) < MIN_SIDE:
         raise live.wrong_video(f"{sizes}, too far apart or too small to enhance")
+
+
+def _crosswise(first: Size, second: Size) -> bool:
+    """Whether one is portrait and the other landscape."""
+    return (first[0] - first[1]) * (second[0] - second[1]) < 0
+
+
+def _turns_to_match_cover(live: LivePhoto) -> int:
+    """The quarter turns that lay the video like the cover.
+
+    A phone that is turned, or held flat, during the clip tags the two differently. The tags are followed unless the
+    shapes forbid it, or another turn is clearly more like the cover.
+    """
+    video, cover = live.video, outline(live.cover.pixels)
+    indices = range(len(video.times)) if live.cover_time is None else [video.nearest(live.cover_time)]
+    previews = [preview for _, preview in video.frames(indices, 2 * OUTLINE_SIDE)]
+    scores = {
+        turns: max(float(np.mean(outline(np.rot90(preview, turns).copy()) * cover)) for preview in previews)
+        for turns in range(4)
+        if not _crosswise(size_of(np.rot90(previews[0], turns)), size_of(live.cover.pixels))
+    }
+    return max(scores, key=lambda turns: scores[turns] - MIN_TURN_ADVANTAGE * (turns > 0))

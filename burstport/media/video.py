@@ -33,6 +33,7 @@ class Video:
 
     def __init__(self, data: bytes, source: Path) -> None:
         self.data, self.source = data, source
+        self.quarter_turns = 0  # anticlockwise, after the file's own rotation: set where that proves wrong
         with self._opened() as container:
             tracks = [each for each in container.streams.video if each.codec_context is not None]
             if not tracks:
@@ -40,7 +41,7 @@ class Video:
             # Some phones add a second track of a few large stills; the clip is the one with the most frames.
             stream = max(tracks, key=lambda each: (each.frames, each.width))
             self._check_limits(stream)
-            self._track = stream.index
+            self._track, self.frame_pixels = stream.index, stream.width * stream.height
             packets = [packet for packet in container.demux(stream) if packet.size and packet.pts is not None]
             if not packets or any(packet.is_corrupt for packet in packets):
                 raise video_lost(self.source)
@@ -77,7 +78,10 @@ class Video:
                 if frame.is_corrupt:
                     break
                 picture = _preview(frame, side) if side else to_rgb(frame)
-                yield wanted.pop(frame.pts), _upright(picture, frame)
+                yield (
+                    wanted.pop(frame.pts),
+                    np.ascontiguousarray(np.rot90(_upright(picture, frame), self.quarter_turns)),
+                )
                 if not wanted:
                     return
         raise video_lost(self.source)
