@@ -11,6 +11,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeR
 from burstport.errors import BurstportError
 
 from . import output as console
+from .devices import open_device
+from .options import Timeout
 
 RAW, LIVE, OUTPUT = "RAW bursts", "Live and Motion Photos", "Output"
 
@@ -27,6 +29,11 @@ def run(
     ] = None,
     weights: Annotated[Path | None, typer.Option(help="Weights for the named model.")] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Threads for the network.")] = None,
+    device_name: Annotated[
+        str,
+        typer.Option("--device", help="Where a bundle's tiles run: host, android[:SERIAL], ios[:UDID] or ssh:HOST."),
+    ] = "host",
+    timeout: Timeout = None,
     base: Annotated[
         str | None, typer.Option(help="The base frame's name, or its number from 1.", rich_help_panel=RAW)
     ] = None,
@@ -58,6 +65,7 @@ def run(
     if contact_sheet:
         photo = photos.make_contact_sheet(inputs, output, overwrite=overwrite)
     else:
+        device = None if device_name == "host" else open_device(device_name)
         with _progress_bars() as progress:
             photo = photos.run(
                 inputs,
@@ -72,6 +80,8 @@ def run(
                 keep_location=keep_location,
                 overwrite=overwrite,
                 threads=threads,
+                device=device,
+                timeout=timeout,
                 progress=progress,
             )
     for note in photo.notes:

@@ -15,7 +15,7 @@ from burstport.errors import BurstportError
 from burstport.machine import this_machine
 from burstport.model_names import is_built_in
 
-from .runners import Runner, find_runner
+from .runners import TIMED_EVIDENCE, Runner, find_runner
 
 MAX_THREADS = 256
 Method = Callable[..., list[np.ndarray]]
@@ -49,11 +49,17 @@ def map_calls(engine: Engine, entry_point: str, calls: Iterable[Sequence[np.ndar
     return (method(*arguments) for arguments in calls)
 
 
+def is_bundle(model: str | Path, weights: str | Path | None = None) -> bool:
+    """Whether `model` is a bundle's folder. Raises if other `weights` are given for one."""
+    found = not is_built_in(model) and Path(model).is_dir()
+    if found and weights is not None:
+        raise BurstportError(f"{model} is a bundle, whose weights are fixed. Export it again with --weights.")
+    return found
+
+
 def open_engine(model: str | Path, weights: Path | None = None, threads: int | None = None) -> Engine:
     """Open a built-in network by name, a bundle folder or a checkpoint. A folder with a built-in's name is ./name."""
-    if not is_built_in(model) and Path(model).is_dir():
-        if weights is not None:
-            raise BurstportError(f"{model} is a bundle, whose weights are fixed. Export it again with --weights.")
+    if is_bundle(model, weights):
         return load(model, threads=threads)
 
     from burstport.models import load_model
@@ -83,6 +89,13 @@ class LoadedBundle:
 
     def __getitem__(self, entry_point: str) -> Method:
         return partial(_call, self.runner(entry_point), self.bundle.entry(entry_point).inputs)
+
+    def caveats(self) -> list[str]:
+        """A sentence if something stands in here for the bundle's real runtime or hardware."""
+        runner = self.runner("forward")
+        if runner.evidence in TIMED_EVIDENCE:
+            return []
+        return [f"The network was {runner.evidence} here, by {runner.runtime}. Pass --device for the real one."]
 
     def runner(self, entry_point: str) -> Runner:
         if entry_point not in self._runners:

@@ -19,7 +19,6 @@ from burstport.live.host_steps import registered_steps, unregistered_steps
 from burstport.live.moment import MIN_LIKENESS, Moment, prepare_clip, prepare_live_photo
 from burstport.live.simulation import scene_clip, simulate_clip
 from burstport.media.folders import live_files, live_photos
-from burstport.media.framing import Crop
 from burstport.media.photo import Photo
 from burstport.metrics import psnr
 from burstport.progress import Progress
@@ -87,7 +86,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
         choice = choose_frames(capture, options.at)
         job = self.job_for_files(engine, capture, choice)
         report("Registering", 1, 1)
-        pixels = self.enhance(engine, job, np.uint8, options.crop, progress)
+        pixels = self.enhance(engine, job, np.uint8, options, progress)
         which = "sharpest frame," if options.at is None else "frame"
         note = f"Used the {which} at {capture.video.times[choice.target]:.3f} s."
         return Photo(
@@ -106,10 +105,10 @@ class LivePipeline(Pipeline["LivePhoto"]):
         return self._job(prepare_clip(engine["survey"], frames, cover))
 
     def enhance(
-        self, engine: Engine, job: LiveJob, dtype: type, crop: Crop | None, progress: Progress | None
+        self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
     ) -> np.ndarray:
-        """Run the tiles that `crop` needs. Returns (H, W, 3) RGB, as uint8 or as float32 in [0, 1]."""
-        rows, columns = crop.within(*job.size) if crop else map(range, job.size)
+        """Run the tiles that the crop needs. Returns (H, W, 3) RGB, as uint8 or as float32 in [0, 1]."""
+        rows, columns = options.crop.within(*job.size) if options.crop else map(range, job.size)
         picture: np.ndarray = np.empty((len(rows), len(columns), 3), dtype)
 
         def store(tile: Tile, inputs: Arrays, image: np.ndarray) -> None:
@@ -121,7 +120,9 @@ class LivePipeline(Pipeline["LivePhoto"]):
             top, left = tile.rows.keep.start - rows.start, tile.columns.keep.start - columns.start
             picture[top : top + image.shape[1], left : left + image.shape[2]] = cv2.merge(list(planes))
 
-        run_tiles(engine, replace(job, tiles=tiles_within(job.tiles, rows, columns)), store, progress)
+        run_tiles(
+            engine, replace(job, tiles=tiles_within(job.tiles, rows, columns)), store, progress, overlap=options.overlap
+        )
         return picture
 
     def calibration_samples(self, make_inputs: MakeInputs, *, with_truth: bool) -> list[CalibrationSample]:
@@ -165,7 +166,7 @@ class UnregisteredLivePipeline(LivePipeline):
         return self._plain_job(list(frames[self._around(len(frames) // 2, 0, len(frames) - 1)]), cover)
 
     def enhance(
-        self, engine: Engine, job: LiveJob, dtype: type, crop: Crop | None, progress: Progress | None
+        self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
     ) -> np.ndarray:
         """In one pass over the whole picture, where the engine takes any size."""
         if not engine.fixed_size:
@@ -179,7 +180,7 @@ class UnregisteredLivePipeline(LivePipeline):
                 for span in (job.tiles[0].rows, job.tiles[0].columns)
             )
             job = replace(job, tiles=[Tile(rows, columns)])
-        return super().enhance(engine, job, dtype, crop, progress)
+        return super().enhance(engine, job, dtype, options, progress)
 
     def host_steps(self) -> dict[str, HostStep]:
         return unregistered_steps()
@@ -215,4 +216,4 @@ def enhance_clip(engine: Engine, frames: np.ndarray, cover: np.ndarray, progress
     """
     pipeline = LivePipeline.for_engine(engine)
     job = pipeline.job_for_arrays(engine, to_bytes(np.asarray(frames)), to_bytes(cover))
-    return pipeline.enhance(engine, job, np.float32, None, progress)
+    return pipeline.enhance(engine, job, np.float32, RunOptions(), progress)

@@ -1,6 +1,7 @@
 """`burstport run` in Python: from what a camera saved to a finished photo."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from burstport.media.framing import Crop, shrink
 from burstport.media.photo import Photo, output_format
 from burstport.progress import Progress
 
-from .engine import Engine, open_engine
+from .devices import Device, DeviceEngine
+from .engine import Engine, LoadedBundle, is_bundle, open_engine, thread_count
 from .pipeline import PIPELINES, Pipeline, RunOptions, pipeline_class
 
 Inputs = str | Path | Sequence[str | Path]
@@ -32,6 +34,8 @@ def run(
     keep_location: bool = False,
     overwrite: bool = False,
     threads: int | None = None,
+    device: Device | None = None,
+    timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Photo:
     """Make a photo from a folder or list of RAW frames, or a Live or Motion Photo, and save it if `output` is given.
@@ -39,13 +43,15 @@ def run(
     `model` is a name, a checkpoint, a bundle folder or an open engine; by default it follows from the input.
     `at` is a Live Photo's moment in seconds. `base` is a burst's base frame, by name or by number from 1.
     `linear` gives a burst's 16-bit camera RGB. `crop` is left, top, width and height in pixels of the upright
-    capture, and `size` is the most that the result's longer side may be.
+    capture, and `size` is the most that the result's longer side may be. With a `device`, the model is a bundle, whose
+    tiles run there; `timeout` is the seconds after which its runner gives up.
     """
     files, found, protected = _find(inputs)
     file_format = _check_output(output, protected, linear=linear, overwrite=overwrite)
     if size is not None and size < 1:
         raise BurstportError(f"A size of {size} leaves no picture. Give the longer side in pixels, such as 4000.")
-    options = RunOptions(None if crop is None else Crop(*crop), size, file_format, at, base, linear or None)
+    window, overlap = None if crop is None else Crop(*crop), device is not None or thread_count(threads) > 1
+    options = RunOptions(window, size, file_format, overlap, at, base, linear or None)
 
     def read(kind: Kind) -> object:
         _check_options(kind, options)
@@ -60,14 +66,14 @@ def run(
         capture = read(expected)
         model = model or expected.default_model
     assert model is not None
-    engine = open_engine(model, Path(weights) if weights else None, threads) if isinstance(model, str | Path) else model
-    kind = pipeline_class(engine.description.capture) if engine.description else _kind_of_files(found, options)
-    if kind is not expected:
-        if found and not kind.select(files):
-            raise next(iter(found)).wrong_network(engine.description)
-        capture = read(kind)
-
-    photo = kind.for_engine(engine).make_photo(engine, capture, options, progress)
+    with _opened(model, weights, threads, device, timeout) as (engine, engine_notes):
+        kind = pipeline_class(engine.description.capture) if engine.description else _kind_of_files(found, options)
+        if kind is not expected:
+            if found and not kind.select(files):
+                raise next(iter(found)).wrong_network(engine.description)
+            capture = read(kind)
+        photo = kind.for_engine(engine).make_photo(engine, capture, options, progress)
+        photo = replace(photo, notes=(*photo.notes, *engine_notes()))
     photo = replace(photo, pixels=shrink(photo.pixels, size), sources=(*photo.sources, *protected))
     if output is not None:
         photo.save(output, overwrite=overwrite, keep_location=keep_location)
@@ -82,6 +88,26 @@ def make_contact_sheet(inputs: Inputs, output: str | Path | None = None, *, over
     if output is not None:
         sheet.save(output, overwrite=overwrite)
     return sheet
+
+
+@contextmanager
+def _opened(
+    model: str | Path | Engine,
+    weights: str | Path | None,
+    threads: int | None,
+    device: Device | None,
+    timeout: float | None,
+) -> Iterator[tuple[Engine, Callable[[], list[str]]]]:
+    """Yield the engine, and a function that says afterwards what the network ran on, where users need to know."""
+    if device is None:
+        if isinstance(model, str | Path):
+            model = open_engine(model, Path(weights) if weights else None, threads)
+        yield model, model.caveats if isinstance(model, LoadedBundle) else list
+    elif isinstance(model, str | Path) and is_bundle(model, weights):
+        with DeviceEngine(model, device, threads, timeout) as engine:
+            yield engine, lambda: [engine.summary()]
+    else:
+        raise BurstportError("A device runs only bundles. Make one with `burstport export`, and pass it as --model.")
 
 
 def _kinds() -> list[Kind]:

@@ -110,7 +110,7 @@ class RawPipeline(Pipeline[RawBurst]):
             part = _scene_light(burst, tile, planes, 2 * scale)[from_rows, from_columns]
             canvas[to_rows, to_columns] = to_uint16(part) if linear else develop(part, colour, dtype)
 
-        run_tiles(engine, self.tile_job(burst, region), store, progress)
+        run_tiles(engine, self.tile_job(burst, region), store, progress, overlap=options.overlap)
         exif = read_raw_exif(decoded.files.paths[0])
         return Photo(pixels, exif=exif, camera=colour if linear else None, notes=decoded.notes, sources=capture.paths)
 

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from burstport.progress import Progress, tracked
 from .engine import Engine, map_calls
 
 Arrays = tuple[np.ndarray, ...]  # the arguments of one call of an entry point
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -69,27 +72,48 @@ class TileJob:
 
 
 def run_tiles(
-    engine: Engine, job: TileJob, store: Callable[[Tile, Arrays, np.ndarray], None], progress: Progress | None = None
+    engine: Engine,
+    job: TileJob,
+    store: Callable[[Tile, Arrays, np.ndarray], None],
+    progress: Progress | None = None,
+    *,
+    overlap: bool = False,
 ) -> None:
     """Run the network on each tile, and call `store(tile, inputs, kept)` in order.
 
     `kept` is the (channels, height, width) output without its halo, faded in from its neighbours; `store` may change
-    it. Raises if the network gives NaN or infinity there.
+    it. Raises if the network gives NaN or infinity.
+
+    With `overlap`, a second thread stores the last tile and makes the next one's inputs while the network runs. The
+    network stays on the calling thread, to which runtimes tie their contexts and thread pools.
     """
-    sent: deque[Arrays] = deque()
+    fade, unfinished = CrossFade(job.fade, job.scale), deque[Arrays]()
 
-    def calls() -> Iterator[Arrays]:
-        for tile in job.tiles:
-            sent.append(job.inputs(tile))
-            yield sent[-1]
+    with ThreadPoolExecutor(1) as worker:  # which starts no thread until it is given work
 
-    fade, results = CrossFade(job.fade, job.scale), map_calls(engine, "forward", calls())
-    for tile, outputs in zip(tracked(job.tiles, job.stage, progress), results, strict=True):
-        inputs, kept = sent.popleft(), fade.trim(tile, outputs[0][0])
-        if not np.isfinite(kept).all():
-            name = engine.description.name if engine.description else "The network"
-            raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
-        store(tile, inputs, kept)
+        def start(function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+            """Begin a call, and return a function that waits for its result."""
+            if overlap:
+                return worker.submit(function, *arguments).result
+            result = function(*arguments)
+            return lambda: result
+
+        def calls() -> Iterator[Arrays]:
+            upcoming = deque(start(job.inputs, tile) for tile in job.tiles[:1])
+            for following in range(1, len(job.tiles) + 1):
+                unfinished.append(upcoming.popleft()())
+                upcoming.extend(start(job.inputs, tile) for tile in job.tiles[following : following + 1])
+                yield unfinished[-1]
+
+        results, wait_for_store = map_calls(engine, "forward", calls()), start(lambda: None)
+        for tile, outputs in zip(tracked(job.tiles, job.stage, progress), results, strict=True):
+            if not np.isfinite(outputs[0]).all():
+                name = engine.description.name if engine.description else "The network"
+                raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
+            kept = fade.trim(tile, outputs[0][0])  # a copy, made before a runtime can reuse its buffer
+            wait_for_store()
+            wait_for_store = start(store, tile, unfinished.popleft(), kept)
+        wait_for_store()
 
 
 class CrossFade:

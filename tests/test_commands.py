@@ -14,7 +14,6 @@ import pytest
 import torch
 
 from burstport.bundle import Bundle
-from burstport.cli.main import main
 from burstport.runtime import load
 
 NETWORK = """
@@ -36,18 +35,9 @@ def build():
 
 
 @pytest.fixture
-def burstport(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def burstport(command):
     Path("my net.py").write_text(NETWORK)
-
-    def call(*words):
-        monkeypatch.setattr(sys, "argv", ["burstport", *words])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
+    return command
 
 
 def test_help_imports_no_pytorch():

@@ -1,6 +1,7 @@
 """What holds for every kind of capture, and how `run` chooses among them."""
 
 import sys
+import threading
 import types
 from dataclasses import replace
 
@@ -13,10 +14,12 @@ from burstport.errors import BurstportError
 from burstport.media.photo import Photo
 from burstport.models import MODELS, load_model
 from burstport.runtime import run
+from burstport.runtime.devices import Host
 from burstport.runtime.engine import open_engine
 from burstport.runtime.pipeline import PIPELINES, Pipeline, pipeline_for
 from burstport.runtime.report.showcase import make_showcase
 from burstport.runtime.runners.pytorch import TorchEngine
+from burstport.runtime.tiling import TileJob, plan_tiles, run_tiles
 
 
 class Watched:
@@ -45,10 +48,10 @@ BOTH = pytest.mark.parametrize("model", ["mfsr-gan:tiny", "lpenet:tiny"])
 
 
 @BOTH
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_a_network_that_overflows_makes_no_photo(captures, tmp_path, model, poison):
+@pytest.mark.parametrize(("poison", "threads"), [(np.nan, 1), (np.inf, 2)])
+def test_a_network_that_overflows_makes_no_photo(captures, tmp_path, model, poison, threads):
     with pytest.raises(BurstportError, match="NaN or infinite"):
-        run(captures[model], tmp_path / "out.jpg", model=Watched(model, poison))
+        run(captures[model], tmp_path / "out.jpg", model=Watched(model, poison), threads=threads)
     assert not list(tmp_path.iterdir())
 
 
@@ -59,6 +62,40 @@ def test_tiles_are_counted_rightly_and_a_crop_runs_only_its_own(captures, model)
     run(captures[model], model=part, crop=(100, 100, 20, 10))
     assert whole.tiles == pipeline_for(whole.description).tile_count(192, 256) > 4
     assert part.tiles == 1
+
+
+@BOTH
+def test_a_second_thread_changes_no_pixel(captures, model):
+    alone, overlapped = (run(captures[model], model=Watched(model), threads=threads).pixels for threads in (1, 2))
+    assert np.array_equal(alone, overlapped)
+
+
+def test_the_host_works_on_the_tiles_before_and_after_while_the_network_runs():
+    description, caller = AveragingEngine().description, threading.current_thread()
+    tiles = plan_tiles(48, 200, description)
+    made, stored = ([threading.Event() for _ in tiles] for _ in range(2))
+
+    def inputs(tile):
+        made[tiles.index(tile)].set()
+        return (np.array(tiles.index(tile)),)
+
+    def forward(index):
+        assert threading.current_thread() is caller
+        assert all(event.wait(5) for event in (*stored[:index], *made[: index + 2]))
+        assert not any(event.is_set() for event in made[index + 2 :])  # memory stays bounded
+        return [np.full((1, 1, 48, 48), index, np.float32)]
+
+    def store(tile, given, kept):
+        assert (kept == given[0]).all() and given[0] == tiles.index(tile)
+        stored[given[0]].set()
+
+    run_tiles({"forward": forward}, TileJob("Testing", tiles, inputs), store, overlap=True)
+    assert all(event.is_set() for event in stored)
+
+
+def test_a_device_takes_only_a_bundle(captures):
+    with pytest.raises(BurstportError, match="burstport export"):
+        run(captures["mfsr-gan:tiny"], device=Host())
 
 
 def test_a_live_photos_crop_is_that_part_of_the_whole(captures):
