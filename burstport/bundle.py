@@ -5,7 +5,6 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -16,7 +15,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from burstport.description import Description, OutputKind
 from burstport.errors import BurstportError, describe_error
-from burstport.files import check_destination, visible_entries, whole_folder
 from burstport.signature import Picture
 from burstport.vectors import Case, read_case
 
@@ -25,7 +23,6 @@ MANIFEST = "manifest.json"
 RESULTS = "results"  # a folder for what is measured later, which the manifest does not cover
 TRACED = "traced"  # the golden case that the network was traced with
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights", "palettized")
-_ARTIFACT_SUFFIXES = (".mlpackage", ".onnx", ".pte")
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 
 
@@ -220,55 +217,6 @@ class Bundle:
 
 def describe_tensors(names: Iterable[str], arrays: Iterable[np.ndarray]) -> list[TensorSpec]:
     return [TensorSpec(name, list(x.shape), x.dtype.name) for name, x in zip(names, arrays, strict=True)]
-
-
-def whole_bundle(out: Path, *, overwrite: bool = False) -> AbstractContextManager[Path]:
-    """Yield a scratch folder that becomes the bundle `out`. Of what `out` holds, only an earlier export is deleted."""
-    first_look = True
-
-    def replaceable() -> list[str]:
-        nonlocal first_look
-        # What the user saves there during the export just stays.
-        names = replaceable_files(out, overwrite=overwrite, allow_other_files=not first_look)
-        first_look = False
-        return names
-
-    return whole_folder(out, replaceable, last=MANIFEST)
-
-
-def replaceable_files(out: Path, *, overwrite: bool, allow_other_files: bool = False) -> list[str]:
-    """List the files that an earlier export wrote in `out`, or refuse `out` as the place for a new bundle."""
-    is_bundle = (out / MANIFEST).is_file()
-    try:
-        names = [MANIFEST, *read_manifest(out / MANIFEST).files] if is_bundle else []
-    except DamagedManifest:  # or another program's
-        names = _usual_files(out)
-    if out.is_file() or (is_bundle and not names):
-        raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
-    if is_bundle:
-        check_destination(out, overwrite=overwrite)
-    if out.is_dir() and not allow_other_files and visible_entries(out):
-        if not is_bundle:
-            raise BurstportError(f"{out} exists and is not a bundle. Choose a new or empty folder.")
-        for path in out.rglob("*"):
-            name = path.relative_to(out).as_posix()
-            is_spared = path.is_symlink() or "/." in f"/{name}" or name.startswith(f"{RESULTS}/")
-            if path.is_file() and name not in names and not is_spared:
-                raise BurstportError(f"{path} is no part of the bundle {out}. Move that file, or choose a new folder.")
-    return names
-
-
-def _usual_files(folder: Path) -> list[str]:
-    """The files under the names that export gives, for a bundle whose manifest cannot list them."""
-    references = list(folder.glob("reference/*.safetensors"))
-    if not references or not (folder / "golden").is_dir():
-        return []
-    found = [folder / MANIFEST, *references, *folder.glob("host_steps/*.npz")]
-    for name in (path.stem for path in references):
-        found += folder.glob(f"golden/{name}-*.npz")
-        for artifact in (folder / f"{name}{suffix}" for suffix in _ARTIFACT_SUFFIXES):
-            found += (artifact, *artifact.rglob("*"))
-    return [path.relative_to(folder).as_posix() for path in found if path.is_file()]
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -40,8 +40,8 @@ class Rounding:
     square_root: bool = False  # for linear light, whose shadows need finer steps
 
 
-# As from a 10-bit sensor. It is not a power of two, so that fp16 still has to round these inputs.
-INPUT_ROUNDING = Rounding(1023)
+# Twice as fine as an 8-bit picture. It is not a power of two, so that fp16 still has to round these inputs.
+INPUT_ROUNDING = Rounding(511)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from burstport.bundle import Bundle, Entry, Manifest, whole_bundle, write_manifest
+from burstport.bundle import Bundle, Entry, Manifest, write_manifest
 from burstport.errors import BurstportError
 from burstport.signature import Signature
 
@@ -20,6 +20,7 @@ from .capture import capture
 from .conversion import Conversion, converter_settings
 from .cost import total_multiply_adds
 from .cuda_packages import substituted
+from .destination import whole_bundle
 from .eager import eval_mode
 from .golden import write_golden
 from .graph import calls, module_name, value

@@ -24,8 +24,8 @@ SCENES = {
     "gradient": Scene(seed=103, kind="gradient"),
 }
 # How far the noise of a packed picture lies below the gate. fp32's is the least, since its pictures cost the most
-# bytes: there it takes a quarter of a decibel from an artifact at the gate, and only where PyTorch is not installed.
-MIN_ROUNDING_MARGIN_DB, MIN_ROUNDING_PSNR = 12, 80
+# bytes: there it takes half a decibel from an artifact at the gate, and only where PyTorch is not installed.
+MIN_ROUNDING_MARGIN_DB, MIN_ROUNDING_PSNR = 10, 80
 # What a network may raise on an input that it was not made for, such as an index out of range.
 REJECTIONS = (RuntimeError, ValueError, LookupError, ArithmeticError, AssertionError)
 

@@ -124,8 +124,8 @@ class _Prober:
                 raise
             except Exception as error:  # the converters' errors share no base class
                 raise _NotConverted(without_paths(describe_error(error))) from error
-            names = {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
-            return self.run(replace(artifact, path=path, **names), arrays)
+            takes, gives = ([spec.name for spec in specs] for specs in (inputs, outputs))
+            return self.run(replace(artifact, path=path, inputs=takes, outputs=gives), arrays)
 
     def _compare(self, batch: list[int], results: list[np.ndarray]) -> dict[int, LayerError]:
         names = [self.taps[at].name for at in batch]
@@ -192,7 +192,7 @@ def _origin(node: Node) -> tuple[str, str]:
 
 def _find_taps(program: GraphModule) -> list[Node]:
     """The last float result of each run of operators that come from one module and one line."""
-    floats = [node for node in calls(program) if is_float(node) and math.prod(shape(node))]
+    floats = [node for node in calls(program) if is_float(node) and 0 not in shape(node)]
     return [list(run)[-1] for _, run in itertools.groupby(floats, _origin)]
 
 

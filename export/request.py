@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from burstport.bundle import replaceable_files
 from burstport.errors import BurstportError, require
 from burstport.files import check_writable
 
+from .destination import replaceable_files
 from .quantization.capabilities import INTEGER
 from .targets import Target, find_target
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from burstport.bundle import Bundle, Trial, Tuning, whole_bundle, write_manifest
+from burstport.bundle import Bundle, Trial, Tuning, write_manifest
 from burstport.errors import BurstportError
 from burstport.models import Network
 from burstport.signature import Signature
@@ -21,6 +21,7 @@ from ..runtime.results import Benchmark, Verification, save_result
 from .bounds import mark_reach
 from .capture import capture
 from .cuda_packages import substituted
+from .destination import whole_bundle
 from .eager import eval_mode
 from .exporter import export
 from .golden import SCENES, TRACED

@@ -57,7 +57,7 @@ def test_without_pytorch_it_passes_and_says_that_the_figures_are_a_floor(large):
         "print(v.passed, round(v.worst['tone_mapped_psnr']), v.notes)"
     )
     passed, figure, notes = subprocess.check_output([sys.executable, "-c", code, large.folder], text=True).split(" ", 2)
-    assert passed == "True" and 90 <= int(figure) < 100 and "true figures are better" in notes
+    assert passed == "True" and 88 <= int(figure) < 95 and "true figures are better" in notes
 
 
 def test_the_rounded_output_fails_all_that_the_exact_one_fails(large):

@@ -1,5 +1,7 @@
 """`verify --layers` finds a fault planted in one kernel of the real runtimes."""
 
+import html
+
 import onnx
 import pytest
 import torch
@@ -11,6 +13,7 @@ from burstport.models import load_model
 from burstport.runtime import verify, write_report
 from burstport.runtime.devices import Host
 from burstport.runtime.results import read_results
+from burstport.runtime.runners import find_runner
 
 PICTURES = torch.rand(4, 1, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 
@@ -98,3 +101,17 @@ def test_no_layer_of_a_built_in_network_departs(model, tmp_path):
     bundle = export(load_model(f"{model}:tiny"), None, tmp_path / "b", "onnx")
     result = verify(bundle, device=Host(in_process=True), layers=compare_layers)
     assert len(result.layers) > 20 and [x for x in result.layers if x.departs or x.problem] == []
+
+
+@pytest.mark.parametrize("target", ["coreml", "tensorrt"])
+def test_a_replayed_pass_says_what_it_did_not_check(target, command, tmp_path):
+    if find_runner(target).evidence != "replayed":
+        pytest.skip("the real runtime is here")
+    bundle = exported(tmp_path / "b", target, "fp16")
+    code, out, _ = command("verify", "b")
+    [result] = read_results(bundle)
+    assert code == 0 and "Evidence: replayed" in out and result.unchecked in out
+    page = html.unescape(write_report([bundle], tmp_path / "report.html", measure=False).read_text())
+    assert '<td><span class="tag replayed">' in page and result.unchecked in page
+    layers = verify(bundle, device=Host(in_process=True), layers=compare_layers).layers
+    assert len(layers) == 6 and all(0 < layer.relative_error < 0.01 for layer in layers)

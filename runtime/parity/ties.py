@@ -4,7 +4,7 @@ An integer output comes from decisions on floats: a ranking, a comparison or a r
 again with the close decisions taken the other way, and whatever changes in the output is allowed to differ.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,8 @@ ROUNDINGS = {"ceil", "floor", "floor_divide", "round", "sign", "trunc"}
 THRESHOLDS = {"_to_copy", "bucketize", "eq", "ge", "gt", "le", "lt", "ne"} | ROUNDINGS
 MASKED_SCORE = -1e4  # at or below this, a score is a mask, and says nothing of the others' size
 POOLING_TRIALS = 8
+
+_Trial = tuple[Mapping[str, Alternative], bool]  # the steps to take another way, and whether they are rankings
 
 
 def index_tolerances(
@@ -48,7 +50,7 @@ def index_tolerances(
     return tolerances
 
 
-def _trials(graph: StoredGraph, outputs: list[int], error: float) -> Iterator[tuple[dict[str, Alternative], bool]]:
+def _trials(graph: StoredGraph, outputs: list[int], error: float) -> Iterator[_Trial]:
     """Yield the steps to take another way in each run. Rankings go one at a time, since two swaps can cancel."""
     steps = graph.ancestors([graph.steps[-1].args[0][at]["node"] for at in outputs])
     after_rounding = any(_packet(step) in ROUNDINGS for step in steps)
