@@ -63,7 +63,8 @@ def devices(
             for target, state in device.targets.items():
                 verdict = "ready, with" if state.ready else "not ready."
                 results.print(f"  {target}: {verdict} {state.detail}", soft_wrap=True)
-    progress.print(UNTRIED)
+    if not names:
+        progress.print(UNTRIED)
     raise typer.Exit(2 if names and any(device.problem for device in found) else 0)
 
 
@@ -88,10 +89,13 @@ def build_runner(
 
 
 def open_device(name: str) -> "Device":
+    """Connect to the device that --device names."""
     from ..android_bench import Android, Qemu
     from ..ios_bench import IPhone
     from ..runtime.devices import Board, Host
 
+    if name.startswith(("android", "ios", "ssh:")):
+        progress.print(UNTRIED)
     match name.split(":", 1):
         case ["host"]:
             return Host()
@@ -109,8 +113,6 @@ def open_device(name: str) -> "Device":
 @contextmanager
 def working_on(name: str) -> Iterator[tuple["Device", Callable[[str], object]]]:
     """Open a device under a progress spinner. Yields it, and a function that sets the spinner's text."""
-    if name.startswith(("android", "ios", "ssh:")):
-        progress.print(UNTRIED)
     try:
         with progress.status(Text(f"Connecting to {name}")) as status:
             yield open_device(name), lambda step: status.update(Text(step))

@@ -10,7 +10,7 @@ POWER_MODE_COMMAND = "PATH=$PATH:/usr/sbin nvpmodel -q 2>/dev/null"
 MIN_SAMPLES = 5
 # Rails that together feed the module. Any others lie inside these, and would be counted twice.
 SUPPLIES = (
-    ("VDD_IN",),  # Orin Nano, Orin NX and Xavier NX
+    ("VDD_IN",),  # Orin Nano and Orin NX
     ("VIN",),  # Thor
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin
 )
