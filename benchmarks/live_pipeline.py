@@ -31,6 +31,7 @@ class Watched:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.description, self.seconds = engine, engine.description, 0.0
+        self.fixed_size = engine.fixed_size
 
     def __getitem__(self, entry_point: str) -> Method:
         method = self.engine[entry_point]

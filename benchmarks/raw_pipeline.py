@@ -30,6 +30,8 @@ from burstport.scenes import Scene
 class TimedEngine:
     """Keeps the network's time apart. Without a model it enlarges the base frame, in the default model's tiles."""
 
+    fixed_size = True
+
     def __init__(self, model: str | None, description: Description) -> None:
         self.forward = open_engine(model, threads=1)["forward"] if model else self._enlarge
         self.description, self.seconds = description, 0.0
@@ -76,7 +78,7 @@ def time_run(folder: Path, model: str | None, description: Description) -> tuple
     """Seconds on the host from the DNGs to a written JPEG, seconds in the network, and the peak in megabytes."""
     cv2.setNumThreads(1)
     engine, start = TimedEngine(model, description), time.process_time()
-    notes = run(folder, folder / "photo.jpg", model=engine).notes
+    notes = run(folder, folder / "photo.jpg", model=engine, threads=1).notes
     if any(note.startswith("Left out") for note in notes):
         raise RuntimeError(f"Fewer frames were merged than were timed in LibRaw: {notes}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # Linux counts kibibytes

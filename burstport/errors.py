@@ -2,7 +2,9 @@
 
 import errno
 import importlib.util
+import platform
 import re
+import sys
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Native libraries raise general exceptions for these, so only the text tells.
@@ -23,11 +25,21 @@ class BurstportError(Exception):
 def require(extra: str, *modules: str) -> None:
     """Refuse with the install command unless every top-level module in `modules` can be imported."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    if "coremltools" in missing and not _coremltools_has_builds():
+        raise BurstportError(
+            "This needs coremltools, which has builds only for macOS and x86-64 Linux with Python 3.13 or earlier. "
+            "Export for Core ML there."
+        )
     if missing:
         raise BurstportError(
             f"This needs {', '.join(missing)}, which is not installed. "
             f'In your Burstport checkout, run: pip install -c constraints.txt ".[{extra}]"'
         )
+
+
+def _coremltools_has_builds() -> bool:
+    system = (platform.system(), platform.machine())
+    return sys.version_info < (3, 14) and (system[0] == "Darwin" or system == ("Linux", "x86_64"))
 
 
 def describe_error(error: BaseException) -> str:

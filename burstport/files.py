@@ -196,7 +196,7 @@ def _swap_files(target: Path, new: Path, old: Path, replaceable: Collection[str]
     leaving = sorted((name for name in _files(target) if name in replaceable), key=lambda name: name != last)
     arriving = sorted(_files(new), key=lambda name: name == last)
     moves = [(target / name, old / name) for name in leaving] + [(new / name, target / name) for name in arriving]
-    done = []
+    folders, done = [path.relative_to(new) for path in new.rglob("*") if path.is_dir()], []
     try:
         for source, destination in moves:
             _refuse_obstacle(destination, target)
@@ -213,6 +213,8 @@ def _swap_files(target: Path, new: Path, old: Path, replaceable: Collection[str]
             for parent in Path(name).parents[:-1]:
                 with suppress(OSError):  # only an empty folder goes
                     (target / parent).rmdir()
+    for folder in folders:  # an empty one can matter, as in an .mlpackage
+        (target / folder).mkdir(parents=True, exist_ok=True)
 
 
 def _refuse_obstacle(destination: Path, target: Path) -> None:

@@ -1,7 +1,7 @@
 """Covering a picture with the fixed-size tiles that a bundle takes, and the loop that runs a network over them."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -68,7 +68,7 @@ class TileJob:
     inputs: Callable[[Tile], Arrays]  # for the "forward" entry point
     scale: int = 1  # output pixels along one side of a position
     fade: int = 0  # positions at the start of a tile's kept part over which it takes over from its neighbour
-    earlier_calls: dict[str, Arrays] = field(default_factory=dict)  # what the other entry points were given
+    earlier_calls: Mapping[str, Arrays] = field(default_factory=dict)  # what the other entry points were given
 
 
 def run_tiles(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 import torch
 
 from burstport.bundle import Bundle
+from burstport.errors import BurstportError, require
 from burstport.runtime import load
 
 NETWORK = """
@@ -74,6 +76,15 @@ def test_what_the_computer_lacks_exits_2_with_its_cause(burstport, monkeypatch, 
     monkeypatch.setattr("burstport.runtime.photo.run", lambda *_, **__: fail())
     code, out, error = burstport("run", "burst", "-o", "photo.jpg")
     assert (code, out) == (2, "") and cause in error
+
+
+@pytest.mark.parametrize(("system", "remedy"), [("Darwin", "pip install"), ("Windows", "Export for Core ML there")])
+def test_a_package_is_not_recommended_where_it_cannot_be_installed(monkeypatch, system, remedy):
+    monkeypatch.setitem(sys.modules, "coremltools", None)
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("burstport.errors.sys", SimpleNamespace(version_info=(3, 13)))
+    with pytest.raises(BurstportError, match=remedy):
+        require("coreml", "coremltools")
 
 
 def test_a_fault_of_ours_keeps_its_traceback(burstport, monkeypatch):

@@ -74,10 +74,11 @@ def test_hidden_files_links_and_files_saved_meanwhile_stay(tmp_path, existing):
         (out / "link").symlink_to(tmp_path / "elsewhere")
     with whole_folder(out) as folder:
         fill(folder, {"a": "new", "sub/c": "new"})
+        (folder / "empty/too").mkdir(parents=True)
         fill(out, {"saved": "mine"})
     assert contents(out) == {"a": "new", "sub/c": "new", "saved": "mine", **theirs}
     assert (out / "link").is_symlink() == existing and not (out / "gone").exists()
-    assert not list(tmp_path.rglob(".partial-*"))
+    assert (out / "empty/too").is_dir() and not list(tmp_path.rglob(".partial-*"))
 
 
 def test_the_folder_itself_is_kept_so_it_may_be_the_working_directory(tmp_path, monkeypatch):

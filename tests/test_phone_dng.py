@@ -18,7 +18,7 @@ from burstport.burst.noise import Noise
 from burstport.errors import BurstportError
 from burstport.media.raw import read_raw
 from burstport.media.raw_burst import RawBurst
-from burstport.media.raw_writer import write_levels
+from burstport.media.raw_writer import write_raw
 from burstport.metrics import psnr
 from burstport.runtime import run
 
@@ -113,7 +113,7 @@ def spoil(kind, light, index):
 def write_spoilt(folder, kind):
     for index, planes in enumerate(BURST.frames):
         levels, tags = spoil(kind, mosaic_of(planes), index)
-        write_levels(folder / f"{index}.dng", levels, COLOUR, tags=tags)
+        write_raw(folder / f"{index}.dng", levels, COLOUR, tags=tags)
     return folder
 
 
@@ -152,7 +152,7 @@ def test_every_correction_lies_right_in_any_active_area_and_crop(tmp_path_factor
         opcodes(1, (5, np.array([0, 1, 0, top + y + 2, left + x + 2], ">i4").tobytes())),
         shading,
     ]
-    write_levels(path, np.pad(levels, ((top, 2), (left, 2))), COLOUR, pattern=pattern, tags=tags)
+    write_raw(path, np.pad(levels, ((top, 2), (left, 2))), COLOUR, pattern=pattern, tags=tags)
     expected = cv2.resize(picture[y + 1 : y + 71, x + 1 : x + 82], None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
     error = np.abs(merged(path) - expected)
     assert error.mean() < 0.001 and error.max() < 0.03
@@ -163,7 +163,7 @@ def test_fractional_black_levels_for_over_a_thousand_rows(tmp_path):
     by_row = np.resize([0.25, -0.25], 1100)
     levels = np.full((1100, 32), 100, np.uint16)
     tags = [fractions(Base.BlackLevelDeltaV, by_row)]
-    write_levels(tmp_path / "a.dng", levels, COLOUR, black=(64,) * 4, white=1023, tags=tags)
+    write_raw(tmp_path / "a.dng", levels, COLOUR, black=(64,) * 4, white=1023, tags=tags)
     frame = read_raw(tmp_path / "a.dng").frame
     assert np.abs(frame.linear(frame.cells) * 959 - (35.75, 35.75, 36.25, 36.25)).max() < 0.02
 
@@ -175,7 +175,7 @@ def test_a_damaged_opcode_list_gives_a_picture_or_a_message(tmp_path_factory, se
     code, kind, count, data = bayer_shading(32, 32)[1]
     data = np.frombuffer(data, np.uint8).copy()
     data[rng.integers(0, 110, 2)] = rng.integers(256, size=2)
-    write_levels(path, levels_of(np.full((32, 32), 0.1)), COLOUR, tags=[(code, kind, count, data.tobytes())])
+    write_raw(path, levels_of(np.full((32, 32), 0.1)), COLOUR, tags=[(code, kind, count, data.tobytes())])
     try:
         assert merged(path).min() > 0
     except BurstportError as error:
@@ -184,14 +184,14 @@ def test_a_damaged_opcode_list_gives_a_picture_or_a_message(tmp_path_factory, se
 
 def test_a_correction_that_is_not_applied_is_named(tmp_path):
     warp = opcodes(3, (1, struct.pack(">I8d", 1, 1, 0, 0, 0, 0, 0, 0.5, 0.5)))
-    write_levels(tmp_path / "a.dng", levels_of(np.full((32, 32), 0.1)), COLOUR, tags=[warp])
+    write_raw(tmp_path / "a.dng", levels_of(np.full((32, 32), 0.1)), COLOUR, tags=[warp])
     assert "WarpRectilinear" in run(tmp_path, model=AveragingEngine()).notes[0]
 
 
 @pytest.mark.parametrize(("factor", "believed"), [(1, True), (0, False), (0.05, False), (20, False), (np.nan, False)])
 def test_a_noise_profile_is_used_where_the_picture_bears_it_out(tmp_path, factor, believed):
     tag = (Base.NoiseProfile, "d", 6, (factor * BURST.noise.shot, factor * BURST.noise.read) * 3)
-    write_levels(tmp_path / "a.dng", levels_of(mosaic_of(BURST.frames[0])), COLOUR, tags=[tag])
+    write_raw(tmp_path / "a.dng", levels_of(mosaic_of(BURST.frames[0])), COLOUR, tags=[tag])
     noise = RawBurst.open([tmp_path / "a.dng"]).decode(4).registered.noise
     assert (noise.shot == pytest.approx(BURST.noise.shot, rel=1e-9)) == believed
     assert noise.variance(0.2) == pytest.approx(BURST.noise.variance(0.2), rel=0.4)
@@ -224,7 +224,7 @@ def test_an_output_dng_has_white_highlights_its_exposure_and_shading_once(tmp_pa
     light = sample_mosaic(picture) / gains
     light[36:64, 26:54] = clips_at
     tags = [shading, fractions(Base.BaselineExposure, 1.25)]
-    write_levels(tmp_path / "in.dng", levels_of(light), COLOUR, tags=tags)
+    write_raw(tmp_path / "in.dng", levels_of(light), COLOUR, tags=tags)
     pixels = run(tmp_path / "in.dng", tmp_path / "out.dng", model=AveragingEngine()).pixels
     assert np.abs(pixels[4:40, 4:-4] / 65535 - picture[0, 0]).max() < 0.005
     with tifffile.TiffFile(tmp_path / "out.dng") as tiff:
@@ -236,7 +236,7 @@ def test_an_output_dng_has_white_highlights_its_exposure_and_shading_once(tmp_pa
 
 
 def test_an_output_dng_without_clipping_keeps_the_sensors_white(tmp_path):
-    write_levels(tmp_path / "in.dng", levels_of(sample_mosaic(smooth_picture(64, 64)) * 1.7), COLOUR)
+    write_raw(tmp_path / "in.dng", levels_of(sample_mosaic(smooth_picture(64, 64)) * 1.7), COLOUR)
     run(tmp_path / "in.dng", tmp_path / "out.dng", model=AveragingEngine())
     with rawpy.imread(str(tmp_path / "out.dng")) as raw:
         assert raw.white_level == 65535

@@ -12,7 +12,7 @@ def clipping_level(cells: np.ndarray, black: float = 0.0, white: float = 1.0) ->
     level, width = (top - black) / (white - black), PILE_WIDTH * (top - black)
     if level <= 0:
         return None
-    piled, with_next = (np.count_nonzero(cells >= cells.dtype.type(top - steps * width)) for steps in (1, 2))
+    piled, with_next = (int(np.count_nonzero(cells >= cells.dtype.type(top - n * width))) for n in (1, 2))
     if piled < max(MIN_PILE, 4 * (with_next - piled)):
         return None
     # A low pile could be a flat surface, so it is believed only if it is in all four planes.

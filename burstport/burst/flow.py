@@ -1,4 +1,4 @@
-"""Smooth motion, stored on a coarse grid."""
+"""Smooth optical flow, stored on a coarse grid."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class Flow:
         return values
 
     def rescaled(self, factor: float, offset: float = 0.0) -> "Flow":
-        """The same motion on a grid whose coordinates are factor·p + offset."""
+        """Return the same flow in coordinates that are factor·p + offset."""
         return Flow(self.nodes * np.float32(factor), self.step * factor, self.origin * factor + offset)
 
     def _locate(self, positions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

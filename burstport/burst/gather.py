@@ -18,7 +18,7 @@ CLIPPED = 0.98  # of the sensor's white
 
 @dataclass(frozen=True)
 class View:
-    """A frame, and how it relates to the base frame."""
+    """A registered frame: its samples, its flow from the base frame, and its relative exposure."""
 
     frame: Frame
     flow: Flow  # in cells

@@ -80,7 +80,7 @@ def host_steps(description: Description, tiling: HostStep) -> dict[str, HostStep
 
 def _level_black(mosaic: np.ndarray) -> HostStep:
     rng = np.random.default_rng(0)
-    black = BlackLevel(rng.uniform(505, 520, (4, 2)), *(rng.normal(0, 4, side) for side in mosaic.shape))
+    black = BlackLevel(rng.uniform(505, 520, (4, 2)), *rng.normal(0, 4, (2, len(mosaic))))
     levelled, even, white = level_black(mosaic, black, _WHITE)
     given = {f"in_{name}": value for name, value in vars(black).items()}
     made = {"out_mosaic": levelled, "out_black": even, "out_white": np.array(white)}

@@ -15,7 +15,7 @@ QUADRATIC_EVIDENCE, LOCAL_EVIDENCE = 30.0, 14.0
 _NEIGHBOURHOOD = 1.2  # blocks, a Gaussian's standard deviation
 _REWEIGHTINGS = 2
 _MIN_ERROR = 2.0  # in one frame's noise variances
-_VETO = 4.0  # χ² by which a block must prefer the global motion to keep all of it
+_VETO_EVIDENCE = 4.0  # χ² by which a block must prefer the global motion to keep all of it
 
 # The quadratic's 12 terms, [1, x, y, x², xy, y²] for each axis, of a shift along x, along y, and a rotation.
 _RIGID = np.zeros((12, 3))
@@ -23,7 +23,7 @@ _RIGID[0, 0], _RIGID[6, 1], _RIGID[2, 2], _RIGID[7, 2] = 1, 1, -1, 1
 
 
 def fit_motion(level: Level, seen: Comparison, *, local: bool) -> Flow:
-    """The next estimate, in sensor pixels, on the level's blocks."""
+    """Return the next estimate of the flow, in sensor pixels, at the centres of the level's blocks."""
     motion = seen.flow
     for _ in range(_REWEIGHTINGS):
         motion = _fit_global(level, seen, _weights(level, seen, motion))
@@ -45,11 +45,12 @@ def _error(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
 
 
 def _weights(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
-    """Inverse variances, so that what moves on its own counts little."""
+    """Weight each block by its inverse residual variance, so that things that move on their own count little."""
     return level.samples * level.trust * seen.inside / _error(level, seen, motion)
 
 
 def _fit_global(level: Level, seen: Comparison, weights: np.ndarray) -> np.ndarray:
+    """Fit a rigid motion to all the blocks by weighted least squares, plus quadratic terms if they are significant."""
     radius = max(level.rows[-1], level.columns[-1]) / 2
     x, y = np.meshgrid((level.columns - level.columns.mean()) / radius, (level.rows - level.rows.mean()) / radius)
     basis = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y]).reshape(6, -1)
@@ -67,6 +68,8 @@ def _fit_global(level: Level, seen: Comparison, weights: np.ndarray) -> np.ndarr
 
 
 def _fit_local(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray:
+    """Return each block's departure from the global `motion`, where its neighbourhood supports one."""
+
     def gathered(planes: np.ndarray) -> np.ndarray:
         blurred = [cv2.GaussianBlur(plane, (0, 0), _NEIGHBOURHOOD, borderType=cv2.BORDER_CONSTANT) for plane in planes]
         return np.stack(blurred) * 4 * np.pi * _NEIGHBOURHOOD**2
@@ -80,9 +83,9 @@ def _fit_local(level: Level, seen: Comparison, motion: np.ndarray) -> np.ndarray
     departure *= _significance((departure * target).sum(axis=0), LOCAL_EVIDENCE)
     # Without a veto, a moving thing would drag the still background beside it along.
     harm = level.samples * np.log(_error(level, seen, motion + departure) / _error(level, seen, motion))
-    return departure * np.clip(1 - harm / _VETO, 0, 1)
+    return departure * np.clip(1 - harm / _VETO_EVIDENCE, 0, 1)
 
 
 def _significance(evidence: np.ndarray, needed: float) -> np.ndarray:
-    """0 up to `needed`, then rising smoothly to 1."""
+    """The share of a term to keep: 0 until its χ² `evidence` reaches `needed`, then rising smoothly to 1."""
     return 1 - (needed / np.maximum(evidence, needed)) ** 2

@@ -39,7 +39,7 @@ def grey_pyramid(frame: Frame, ceiling: float = 1.0) -> dict[int, np.ndarray]:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Another frame, warped onto the base frame, against it. Each array has one value a block."""
+    """How another frame, warped onto the base frame, differs from it. The arrays have one value for each block."""
 
     flow: np.ndarray  # (2, rows, columns) that it was warped by, in sensor pixels
     pull: np.ndarray  # (2, rows, columns) covariance of the difference with the base frame's gradient
@@ -49,7 +49,7 @@ class Comparison:
 
 
 class Level:
-    """One size of the base frame, cut into blocks."""
+    """One pyramid level of the base frame, cut into blocks, with each block's structure tensor and noise."""
 
     def __init__(self, grey: np.ndarray, pitch: int, noise: Noise) -> None:
         self.pitch, self.whole = pitch, grey
@@ -84,7 +84,10 @@ class Level:
         return [cv2.Sobel(grey, -1, x, 1 - x, ksize=1, scale=0.5 / self.pitch) for x in (1, 0)]
 
     def warp(self, picture: np.ndarray, flow: Flow, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
-        """`flow` is in sensor pixels. OpenCV's cubic would misplace the picture by up to a twentieth of a pixel."""
+        """Warp `picture` onto this level by `flow`, which is in sensor pixels.
+
+        Bilinear by default: OpenCV's cubic would misplace the picture by up to a twentieth of a pixel.
+        """
         rows, columns = (np.arange(side, dtype=np.float32) for side in self.grey.shape)
         x, y = flow.rescaled(1 / self.pitch).at(rows, columns)
         x += columns

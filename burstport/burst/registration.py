@@ -1,4 +1,4 @@
-"""How each frame lies on the base frame, and whether it is the same picture."""
+"""Registration: each frame's optical flow from the base frame, and how well the two match."""
 
 from dataclasses import dataclass
 
@@ -69,14 +69,14 @@ def _steps(level: Level, *, first: bool) -> int:
 
 
 def _contrast(level: Level, grey: np.ndarray) -> np.ndarray:
-    """Detail over its local strength, so that one bright thing cannot outvote the rest of the picture."""
+    """High-pass the picture and normalize its local contrast, so that one bright thing cannot dominate."""
     detail = grey - cv2.GaussianBlur(grey, (0, 0), 2.5)
     floor = 4 * float(level.noise.mean()) + (0.01 * float(level.light.mean())) ** 2
     return detail / np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), 3) + floor)
 
 
 def _search_shift(level: Level, grey: np.ndarray) -> Flow:
-    """The best whole shift of up to half the picture, or none if no shift stands out."""
+    """Find the best integer shift, of up to half the picture, by cross-correlation. Zero if no peak stands out."""
     inner = np.s_[2:-2, 2:-2]  # a gradient, mirrored at the border, looks like detail there
     base, other = _contrast(level, level.whole)[inner], _contrast(level, grey)[inner]
     down, across = base.shape[0] // 2, base.shape[1] // 2
@@ -89,7 +89,10 @@ def _search_shift(level: Level, grey: np.ndarray) -> Flow:
 
 
 def _sharpness(level: Level, grey: np.ndarray, flow: Flow, noisier: np.ndarray, inside: np.ndarray) -> float:
-    """The median ratio of gradient energy over the blocks with most of it, which is near 1 where noise hides blur."""
+    """The frame's gradient energy over the base frame's: the median over the most detailed quarter of the blocks.
+
+    It is near 1 where noise hides blur.
+    """
     if not inside.any():
         return 0.0
     across, down = level.slopes_of(grey)

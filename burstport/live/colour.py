@@ -69,7 +69,7 @@ def calibrate(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> Colou
 
 
 def likeness(frame: np.ndarray, cover: np.ndarray) -> float:
-    """Correlation of two registered pictures' structure: near 1 for one scene, and for two blank ones."""
+    """The correlation of two registered pictures' high-passed luma: near 1 for one scene, and for two blank ones."""
     first, second = _structure(frame), _structure(cover)
     return float((np.mean(first * second) + 1e-5) / (first.std() * second.std() + 1e-5))
 
@@ -103,10 +103,10 @@ def trust_in_cover(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> 
     plane, window = blur(luma(frame), 1.0), np.ones((5, 5), np.uint8)
     allowed = TOLERANCE + CONTRAST_SHARE / 2 * cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window)
     trust = np.clip(3 - 3 * mismatch / allowed, 0, 1) * inside
-    # A mismatch on a blank background is no fault of registration, so it gets a wider berth.
+    # A mismatch on a blank background is no fault of registration, so its mask is dilated further.
     foreign = ((trust == 0) | whiter) & (inside > 0) & (allowed < 1.25 * TOLERANCE)
-    berth = cv2.dilate(foreign.astype(np.uint8), np.ones((MASK_DILATION, MASK_DILATION), np.uint8))
-    return cv2.blur(cv2.erode(trust, window) * (1 - berth), (3, 3))
+    dilated = cv2.dilate(foreign.astype(np.uint8), np.ones((MASK_DILATION, MASK_DILATION), np.uint8))
+    return cv2.blur(cv2.erode(trust, window) * (1 - dilated), (3, 3))
 
 
 def _structure(picture: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.
     for level in [fit_within(size, side) for side in LEVEL_SIDES if 1.5 * side < max(size)] + [size]:
         planes = resize(first, level), resize(sample(second, pixels + rest, cv2.INTER_CUBIC), level)
         step = dense_flow(*planes, resize_flow(seed - rest, level))
-        step = resize_flow(_steady(step, *planes, last=level == size), size)
+        step = resize_flow(_regularize(step, *planes, last=level == size), size)
         rest = step + sample(rest, pixels + step)
     return resize_flow(cv2.perspectiveTransform(pixels + rest, view) - pixels, size_of(frame))
 
@@ -95,7 +95,7 @@ def _refine_view(first: np.ndarray, second: np.ndarray, view: np.ndarray) -> np.
     return view @ rest
 
 
-def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray, *, last: bool) -> np.ndarray:
+def _regularize(flow: np.ndarray, first: np.ndarray, second: np.ndarray, *, last: bool) -> np.ndarray:
     """Keep a flow only where the picture bears it out, and fill in smoothly elsewhere.
 
     Left alone, a dense flow wanders on blank walls, bends straight lines, and steers round a watermark.
@@ -119,7 +119,10 @@ def _steady(flow: np.ndarray, first: np.ndarray, second: np.ndarray, *, last: bo
 
 
 def _fill_smoothly(flow: np.ndarray, plane: np.ndarray, sure: np.ndarray) -> np.ndarray:
-    """A robust local average, coarse to fine. An edge votes only on motion across itself, which is all it shows."""
+    """Smooth `flow` by a robust local average, coarse to fine, weighted by the confidence `sure`.
+
+    An edge constrains only the motion across itself (the aperture problem).
+    """
     cells = (plane.shape[0] // 4 + 1, plane.shape[1] // 4 + 1)
     across, down = cv2.Sobel(plane, -1, 1, 0, scale=1 / 8), cv2.Sobel(plane, -1, 0, 1, scale=1 / 8)
     weight = sure / (across * across + down * down + 25)
@@ -140,6 +143,6 @@ def _texture(plane: np.ndarray) -> np.ndarray:
 
 
 def _match_histogram(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """Give `plane` the tones of `like`, so that flow compares structure and not two tone curves."""
+    """Give `plane` the histogram of `like`, so that flow compares structure and not two tone curves."""
     ranks, wanted = (np.bincount(each[::2, ::2].ravel(), minlength=256).cumsum() for each in (plane, like))
     return cv2.LUT(plane, np.rint(np.interp(ranks, wanted, np.arange(256))).astype(np.uint8))

@@ -134,7 +134,7 @@ def _view(size: Size, draws: np.ndarray, shift: float, bend: float) -> np.ndarra
 
 
 def _stamp(cover: np.ndarray, rng: np.random.Generator) -> None:
-    """Write on the cover alone, as a phone's watermark does."""
+    """Draw random text on the cover, as a phone's watermark does. Mutates `cover`."""
     stamped = cover.copy()
     for _ in range(rng.integers(1, 4)):
         text = "".join(rng.choice(list(string.ascii_letters + string.digits + "  "), rng.integers(6, 16)))

@@ -71,7 +71,7 @@ class DngTags:
         for areas in self.corrections.bad_areas:
             for top, left, bottom, right in np.maximum(areas - np.tile(corner, 2), 0).tolist():
                 bad[top:bottom, left:right] = True
-        return np.stack(np.divmod(np.flatnonzero(bad), bad.shape[1]), axis=1)
+        return np.stack(np.unravel_index(np.flatnonzero(bad), bad.shape), axis=1)
 
 
 def read_dng_tags(path: Path) -> DngTags | None:
@@ -165,7 +165,7 @@ def _numbers(page: "TiffPage", name: str, default: list[int]) -> np.ndarray:
     """A tag's values as floats. Not `tag.value`, which holds only the first half of a long list of fractions."""
     if name not in page.tags or not page.tags[name].count:
         return np.array(default, float)
-    parts, kind = page.tags[name].dataformat
+    parts, kind = tuple(page.tags[name].dataformat)
     values = np.frombuffer(_bytes(page, name), page.parent.byteorder + kind).astype(float)
     if parts == "1":
         return values

@@ -26,8 +26,8 @@ class GainMap:
     area: tuple[int, int, int, int]  # top, left, bottom and right; an empty one means the whole picture
     pitch: tuple[int, int]  # it applies to every so many rows and columns of the area
     colours: range  # the image planes that it applies to; a mosaic is plane 0
-    origin: tuple[float, float]  # of the first point, as shares of the picture's height and width
-    spacing: tuple[float, float]
+    origin: tuple[float, ...]  # of the first point, as shares of the picture's height and width
+    spacing: tuple[float, ...]
     points: np.ndarray  # (rows, columns, planes); the last plane serves any further colours
     demosaicked: bool
 

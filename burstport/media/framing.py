@@ -18,7 +18,7 @@ class Crop(NamedTuple):
     height: int
 
     def within(self, height: int, width: int) -> tuple[range, range]:
-        """Its rows and columns, which must lie in a picture of this size."""
+        """Return its rows and columns. Raises unless they lie in a picture of this size."""
         rows, columns = range(self.top, self.top + self.height), range(self.left, self.left + self.width)
         if not rows or not columns or min(self) < 0 or rows.stop > height or columns.stop > width:
             raise BurstportError(
@@ -26,9 +26,6 @@ class Crop(NamedTuple):
                 "Give LEFT,TOP,WIDTH,HEIGHT in pixels of the upright capture."
             )
         return rows, columns
-
-    def slices(self, height: int, width: int) -> tuple[slice, ...]:
-        return tuple(slice(span.start, span.stop) for span in self.within(height, width))
 
 
 @dataclass(frozen=True)

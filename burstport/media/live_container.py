@@ -34,7 +34,7 @@ def embedded_videos(data: bytes, path: Path) -> list[bytes]:
     for found in islice(_FILE_TYPE_BOX.finditer(data, 1), 16):
         if found.start() < done:
             continue
-        end, names = found.start(), set()
+        end, names = found.start(), set[bytes]()
         while _BOX_NAME.fullmatch(name := data[end + 4 : end + 8]) and not (name == b"ftyp" and names):
             (length,) = struct.unpack_from(">I", data, end)
             if length == 1 and end + 16 <= len(data):

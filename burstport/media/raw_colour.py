@@ -30,7 +30,7 @@ def _matrix(raw: "RawPy") -> np.ndarray:
 
 
 def _matrix_from_renderings(raw: "RawPy") -> np.ndarray:
-    """For a few cameras LibRaw has a matrix that rawpy does not show. Rendering with and without it does."""
+    """Recover the matrix from two renderings, with and without it. For a few cameras rawpy does not expose it."""
     from rawpy import ColorSpace
 
     camera, srgb = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -22,26 +23,18 @@ def write_raw(
     black: Sequence[int] = (512, 512, 512, 512),
     white: int = 16383,
     orientation: int = 1,
+    tags: Sequence[tuple[int, str, int, Any]] = (),
 ) -> None:
-    """Write (height, width) linear light as a DNG. `black` is for each 2×2 position; `orientation` is EXIF's."""
-    levels = np.empty(mosaic.shape, np.uint16)
-    for (row, column), level in zip(np.ndindex(2, 2), black, strict=True):
-        levels[row::2, column::2] = np.clip(np.rint(mosaic[row::2, column::2] * (white - level) + level), 0, white)
-    write_levels(path, levels, colour, pattern=pattern, black=black, white=white, orientation=orientation)
+    """Write a (height, width) mosaic as a DNG: linear light, or uint16 levels as they are.
 
-
-def write_levels(
-    path: Path,
-    levels: np.ndarray,
-    colour: CameraColour,
-    *,
-    pattern: Sequence[str] = ("RG", "GB"),
-    black: Sequence[int] = (512, 512, 512, 512),
-    white: int = 16383,
-    orientation: int = 1,
-    tags: Sequence[tuple[int, str, int, object]] = (),
-) -> None:
-    """Write a uint16 mosaic as it is. `tags`, each a code, type, count and value, add to or replace the usual."""
+    `black` is for each 2×2 position, and `orientation` is EXIF's. `tags`, each a code, type, count and value, add to
+    the usual ones or replace them.
+    """
+    levels = mosaic
+    if mosaic.dtype != np.uint16:
+        levels = np.empty(mosaic.shape, np.uint16)
+        for (row, column), level in zip(np.ndindex(2, 2), black, strict=True):
+            levels[row::2, column::2] = np.clip(np.rint(mosaic[row::2, column::2] * (white - level) + level), 0, white)
     xyz_to_camera = np.linalg.inv(SRGB_TO_XYZ @ colour.to_srgb @ np.diag(colour.white_balance))
     usual = [
         (Base.Make, "s", 0, "Simulated"),
@@ -59,9 +52,9 @@ def write_levels(
         (Base.CalibrationIlluminant1, "H", 1, _D65),
     ]
     with whole_file(path) as scratch:
-        extra = list({code: (int(code), *rest, True) for code, *rest in (*usual, *tags)}.values())
+        extra = {code: (int(code), kind, count, value, True) for code, kind, count, value in (*usual, *tags)}
         tifffile.imwrite(
-            scratch, levels, photometric=_COLOUR_FILTER_ARRAY, subfiletype=0, metadata=None, extratags=extra
+            scratch, levels, photometric=_COLOUR_FILTER_ARRAY, subfiletype=0, metadata=None, extratags=[*extra.values()]
         )
 
 

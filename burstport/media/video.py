@@ -63,7 +63,7 @@ class Video:
         return int(np.abs(self.times - seconds).argmin())
 
     def frames(self, indices: Collection[int], side: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
-        """Those frames in time order, upright, and reduced to at most `side`."""
+        """Yield (index, RGB frame) for those indices in time order, upright, and reduced to at most `side`."""
         wanted = {self._stamps[index]: index for index in indices}
         with self._opened() as container:
             stream = container.streams[self._track]
@@ -106,7 +106,7 @@ class Video:
 
 
 def _preview(frame: av.VideoFrame, side: int) -> np.ndarray:
-    """Reduced before it is converted, and by the quick converter."""
+    """The frame as RGB within `side` pixels. It is reduced first, and converted with the fast settings."""
     height, width = fit_within((frame.height, frame.width), side)
     reduced = frame.reformat(width, height, interpolation=Interpolation.AREA, threads=1)
     return reduced.to_ndarray(format="rgb24", threads=1)
@@ -131,7 +131,7 @@ def _ends_early(stream: av.VideoStream, packets: list[av.Packet]) -> bool:
 
 
 def _marked_time(container: InputContainer) -> float | None:
-    """Apple marks the cover's time by where a metadata track of one instant ends; the track's value says nothing."""
+    """The cover's time in an Apple clip: where a one-sample metadata track ends. The sample's value is unused."""
     for stream in container.streams.data:
         if stream.frames == 1 and stream.duration is not None and stream.time_base is not None:
             length = float(stream.duration * stream.time_base)
