@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from burstport.android_bench.build import SOURCE
-from burstport.runtime import bench, verify
-from burstport.runtime.devices import Artifact, Host, Plan, RunnerFailed, native, run_artifact
+from burstport.runtime import bench, load, verify
+from burstport.runtime.devices import Artifact, DeviceEngine, Host, Plan, RunnerFailed, native, run_artifact
+from burstport.runtime.pipeline import pipeline_for
 
 UNTIMED = Plan(timed=False, threads=1)
 
@@ -33,6 +34,15 @@ def write_program(module, inputs, path):
 def test_each_network_passes(device, tiny_bundle, model):
     result = verify(tiny_bundle(model), device=device, threads=1)
     assert result.passed, result.problems
+
+
+def test_a_live_photo_goes_from_one_entry_point_to_the_next(device, tiny_bundle):
+    bundle, picture = tiny_bundle("lpenet"), np.random.default_rng(0).random((192, 256, 3), np.float32)
+    pipeline, loads = pipeline_for(bundle.manifest.description), []
+    with DeviceEngine(bundle, device, threads=1, say=loads.append) as engine:
+        made = pipeline.before_and_after(engine, picture)
+    np.testing.assert_array_equal(made.pictures[1], pipeline.before_and_after(load(bundle, 1), picture).pictures[1])
+    assert loads == ["Loading survey on host", "Loading forward on host"]
 
 
 def test_it_reports_what_the_python_runner_does(device, tiny_bundle):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from raw_helpers import make_burst, write_burst
 
 from burstport.android_bench.build import build
 
@@ -26,3 +27,10 @@ def test_each_network_passes(burstport, tiny_bundle, model, precision):
 def test_it_is_given_no_latency(burstport, tiny_bundle):
     status, output, errors = burstport("bench", tiny_bundle("mfsr-gan").folder, "--device", "qemu")
     assert (status, output, "no latency" in errors) == (2, "", True)
+
+
+def test_a_photo_is_made_and_not_timed(burstport, tiny_bundle, tmp_path):
+    frames, model = write_burst(tmp_path, make_burst(64, 64)), tiny_bundle("mfsr-gan").folder
+    status, _, errors = burstport("run", *frames, "--model", model, "--device", "qemu", "-o", tmp_path / "photo.png")
+    assert (status, "Evidence: emulated, so it has no time" in errors) == (0, True), errors
+    assert (tmp_path / "photo.png").is_file()

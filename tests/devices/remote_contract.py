@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import tifffile
+from raw_helpers import make_burst, write_burst
 
 from burstport.cli.devices import open_device
 from burstport.errors import BurstportError
@@ -178,6 +180,20 @@ class RemoteContract:
         if cause == "was lost":
             server.start()
             open_device(self.device)
+        assert server.is_clean()
+
+    @pytest.mark.usefixtures("native_runner")
+    def test_run_makes_the_same_photo_as_on_the_host(self, burstport, on_device, tiny_bundle, server, tmp_path):
+        frames, model = write_burst(tmp_path, make_burst()), tiny_bundle("mfsr-gan").folder
+        command = ("run", *frames, "--model", model, "--threads", 1, "--linear", "-o")
+        assert burstport(*command, tmp_path / "host.tiff")[0] == 0
+        status, _, errors = on_device(*command, tmp_path / "device.tiff")
+        assert (status, "The network took" in errors) == (0, True), errors
+        np.testing.assert_array_equal(*(tifffile.imread(tmp_path / name) for name in ("device.tiff", "host.tiff")))
+        server.resize_disk("1m")
+        status, _, errors = on_device(*command, tmp_path / "failed.tiff")
+        server.resize_disk("1g")
+        assert (status, "is full" in errors, (tmp_path / "failed.tiff").exists()) == (2, True, False), errors
         assert server.is_clean()
 
     def test_only_abandoned_jobs_are_removed(self, on_device, bundle, server):

@@ -8,11 +8,12 @@ import pytest
 import stand_ins
 from stand_ins import iphone, write_runner, write_tool, write_xcrun
 
-from burstport.android_bench.build import SUBMODULE, configure, find_cmake
+from burstport.android_bench.build import SUBMODULE, build, configure, find_cmake
 from burstport.cli.devices import open_device
 from burstport.cli.options import parse_cores
 from burstport.errors import BurstportError
 from burstport.runtime.devices import Artifact, Plan, RunnerFailed, native, run_artifact
+from burstport.runtime.devices.staging import make_request
 from burstport.runtime.runners.qualcomm import sdk_version
 
 pytestmark = pytest.mark.usefixtures("own_tools")
@@ -215,6 +216,24 @@ def test_a_build_from_source_checks_cmake(own_tools, monkeypatch, version, works
     else:
         with pytest.raises(BurstportError, match=r"cmake>=3\.29,<4"):
             find_cmake(from_source=True)
+
+
+def test_the_profiler_is_a_second_build_and_only_its_job_gets_it(own_tools, android, tmp_path, monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(own_tools))
+    for part in ("executorch/CMakeLists.txt", f"executorch/{SUBMODULE}", "ndk/build/cmake/android.toolchain.cmake"):
+        (tmp_path / part).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / part).touch()
+    # The stand-in's program is a record of how it was configured.
+    steps = f"""--version) echo cmake version 3.31.6;; -S) echo "$@" >"$4/settings";;
+        --install) /bin/mkdir -p "$4"; /bin/cp "$2/settings" "$4/{native.PROGRAM}";;"""
+    write_tool(own_tools / "cmake", f"case $1 in {steps} esac")
+    build("android-x86_64", tmp_path / "executorch", ndk=tmp_path / "ndk", profiler=True)
+    phone = android()
+    assert phone.has_profiler_build("executorch")
+    for profile in (False, True):
+        request = make_request(phone, Artifact("executorch", tmp_path), [[np.zeros(1)]], Plan(profile=profile))
+        phone._add_native_runner(job := tmp_path / f"job {profile}", request)
+        assert ["EVENT_TRACER=ON" in path.read_text() for path in job.rglob(native.PROGRAM)] == [profile]
 
 
 def test_the_sdks_version_is_read_from_the_sdk_and_not_its_name(tmp_path):
