@@ -25,7 +25,9 @@ from burstport.models import MODELS, Network, load_model
 from burstport.runtime import load
 from burstport.runtime.engine import Engine, Method
 from burstport.runtime.live_pipeline import enhance_clip
+from burstport.runtime.parity.cases import completed
 from burstport.runtime.parity.gates import GATES, measure, shortfalls
+from burstport.runtime.pipeline import pipeline_for
 from burstport.runtime.raw_pipeline import merge_registered
 from burstport.runtime.runners.pytorch import TorchEngine
 from burstport.train.data.photos import find_photos, read_photo
@@ -47,7 +49,7 @@ Test = Callable[[Engine], dict[str, float]]
 def make_test(description: Description, photo: np.ndarray, seed: int, stops: int) -> Test:
     """Simulate one capture. The function that this returns scores an engine on it, against the photo."""
     judge = Judge(quick=True)
-    if description.capture == "raw-burst":
+    if pipeline_for(description).linear_light:
         burst = simulate_burst(
             photo, frames=description.frames, scale=description.scale, seed=seed, stops_under=stops, margin=MARGIN
         )
@@ -71,6 +73,7 @@ class StockEngine:
 
     description: Description
     modules: dict[str, torch.nn.Module]
+    fixed_size = True
 
     @classmethod
     def quantize(cls, network: Network) -> "StockEngine":
@@ -97,7 +100,7 @@ def weight_bytes(artifact: Path) -> int:
         import onnx
 
         return sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in onnx.load(artifact).graph.initializer)
-    from executorch.exir._serialize._program import deserialize_pte_binary
+    from burstport.executorch_internals import deserialize_pte_binary
 
     file = deserialize_pte_binary(artifact.read_bytes())
     outside = sum(len(buffer.storage) for buffer in file.program.constant_buffer)
@@ -107,7 +110,7 @@ def weight_bytes(artifact: Path) -> int:
 def gate(engine: Engine, bundle: Bundle, precision: str) -> str:
     """As `verify` judges, on the bundle's golden inputs."""
     for name, entry in bundle.manifest.entry_points.items():
-        for case in (bundle.golden(name, case) for case in entry.golden):
+        for case in (completed(bundle, name, bundle.golden(name, case)) for case in entry.golden):
             for actual, expected, spec in zip(engine[name](*case.inputs), case.outputs, entry.outputs, strict=True):
                 if shortfalls(measure(actual, expected, spec.kind), GATES[precision]):
                     return "FAILS"

@@ -25,6 +25,7 @@ LOCATIONS = {
     "threadpool_thread_count": f"{_BINDINGS}:_threadpool_get_thread_count",
     "XNNPACKPassManager": f"{_XNNPACK_PASSES}:XNNPACKPassManager",
     "ChannelsLastPass": f"{_XNNPACK_PASSES}.channels_last_tagged_reshape_pass:ChannelsLastTaggedReshapePass",
+    "vulkan_patterns": "executorch.backends.vulkan.patterns:fusable_patterns",
     "QnnLayoutTransform": f"{_QNN_PASSES}:LayoutTransform",
     "get_qnn_pass_manager_cls": f"{_QNN_PASSES}.qnn_pass_manager:get_qnn_pass_manager_cls",
 }
@@ -57,3 +58,17 @@ def xnnpack_pass_manager(replacement: type) -> Iterator[None]:
         yield
     finally:
         xnnpack_preprocess.XNNPACKPassManager = stock
+
+
+@contextmanager
+def without_vulkan_graph_patterns() -> Iterator[None]:
+    """Stop the Vulkan converter from looking for the patterns that it defines by example graphs.
+
+    They are language models' rotary embeddings, and it spends seconds exporting them again for each delegate call.
+    """
+    patterns = __getattr__("vulkan_patterns")
+    skipped = {name: patterns.pop(name) for name, entry in list(patterns.items()) if entry.get_graphs_fn}
+    try:
+        yield
+    finally:
+        patterns.update(skipped)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 from torch.fx import GraphModule
 
 from burstport.bundle import TensorSpec
@@ -50,21 +49,16 @@ class Conversion:
                 "int8-weights" if request.precision == "int8" and entry_point != "forward" else request.precision
             )
             kinds = [spec.kind for spec in outputs]
-            self.plan = PrecisionPlan(program, precision, request.target.arithmetic, samples, kinds, request.max_drop)
+            self.plan = PrecisionPlan(program, precision, request.target.capabilities, samples, kinds, request.max_drop)
 
     def job(
-        self,
-        program: GraphModule,
-        inputs: list[TensorSpec],
-        outputs: list[TensorSpec],
-        path: Path,
-        examples: list[list[np.ndarray]],
+        self, program: GraphModule, inputs: list[TensorSpec], outputs: list[TensorSpec], path: Path
     ) -> ConversionJob:
         """Lower the planned program, or a copy of part of it, for the target, in its precision. Mutates `program`."""
         request = self.request
         self.lowerings_used += lower(program, request.target.lowerings_for(request.options))
         program = self.plan.write(program) if self.plan else program
-        return ConversionJob(program, inputs, outputs, request.precision, request.options, path, examples)
+        return ConversionJob(program, inputs, outputs, request.precision, request.options, path)
 
 
 @contextmanager

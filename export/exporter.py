@@ -59,9 +59,10 @@ def export(
         raise BurstportError(f"Only a torch.nn.Module can be exported, not {type(module).__name__}.")
     with whole_bundle(out, overwrite=overwrite) as folder, eval_mode(module), substituted(module), converter_settings():
         subject = describe(module, example_inputs, signature)
-        samples, calibrated_on = gather_samples(module, subject, request, calibration)
+        samples, calibrated_on = gather_samples(module, subject, calibration, request.precision, max_drop)
         entries = {name: _write_entry(subject, name, request, samples[name], folder) for name in subject.entry_points}
         tools = {name: importlib.metadata.version(name) for name in ("burstport", "torch", *request.target.packages)}
+        tools |= request.target.tools()
         steps = pipeline_for(subject.description).write_host_steps(folder) if subject.description else None
         identity = (subject.name, target, request.precision, subject.trained, subject.description)
         manifest = Manifest(*identity, tools, steps, entries, request.options, calibrated_on)
@@ -91,16 +92,17 @@ def _write_entry(subject: Subject, name: str, request: ExportRequest, samples: l
         simulation = f"reference/{name}-{request.precision}.safetensors"
         save_reference(plan.simulation, folder / simulation)
 
-    job = conversion.job(program, inputs, outputs, folder / artifact, [case.inputs for case in cases])
+    job = conversion.job(program, inputs, outputs, folder / artifact)
     weights = _stored_weights(job.program)
     with explained(job.program, target.name):
         converted = vars(target.convert(job))
         run_once(target.name, job, untraced)
+    undelegated_layers = converted.pop("undelegated_layers")
     return Entry(
         *(artifact, inputs, outputs, golden, reference, multiply_adds, dict(conversion.lowerings_used)),
         **converted,
         fingerprints=take_fingerprints(job.path, weights),
-        quantization=plan.summary if plan else None,
+        quantization=plan.summarize(job.program, undelegated_layers) if plan else None,
         simulation=simulation,
     )
 

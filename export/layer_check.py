@@ -118,7 +118,7 @@ class _Prober:
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
             path = Path(folder, artifact.path.name)
             try:
-                job = self.conversion.job(probe, inputs, outputs, path, [arrays])
+                job = self.conversion.job(probe, inputs, outputs, path)
                 self.conversion.request.target.convert(job)
             except (OSError, MemoryError):
                 raise

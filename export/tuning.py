@@ -17,7 +17,7 @@ from burstport.signature import Signature
 
 from ..runtime import bench, verify
 from ..runtime.devices import Device, Host
-from ..runtime.results import Benchmark, Verification, save_result
+from ..runtime.results import Benchmark, Verification, save_result, without_paths
 from .bounds import mark_reach
 from .capture import capture
 from .cuda_packages import substituted
@@ -32,14 +32,14 @@ from .subject import describe
 from .targets import Target
 from .tile_size import with_tile
 
-WORTHWHILE = 0.03  # a smaller gain is noise, and the plainer setting stays
+MIN_GAIN = 0.03  # a smaller gain is noise, and the plainer setting stays
 TILE_FACTORS = (0.6, 0.8, 1.25, 1.6)
 THREAD_COUNTS = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A bundle that passed, and how fast it was."""
+    """A bundle that passed `verify`, and its benchmark."""
 
     bundle: Bundle
     parity: Verification
@@ -56,7 +56,9 @@ class Candidate:
 
 
 @dataclass
-class Search:
+class Tuner:
+    """Exports, verifies and times one setting after another, and remembers the fastest as `best`."""
+
     make: Callable[[Path, dict[str, str], int | None], Bundle]
     device: Device
     folder: Path
@@ -73,7 +75,7 @@ class Search:
             bundle = self.make(self.folder / str(len(self.trials)), options, tile)
             self._keep_if_faster(self._measure(bundle, None))
         except BurstportError as error:
-            self.trials.append(Trial(options, tile, None, None, None, str(error)))
+            self.trials.append(Trial(options, tile, None, None, None, without_paths(str(error), self.folder)))
 
     def try_threads(self, threads: int) -> None:
         self.say(f"Trying {threads} threads")
@@ -89,7 +91,7 @@ class Search:
         return found
 
     def _keep_if_faster(self, candidate: Candidate) -> None:
-        if candidate.cost < (1 - WORTHWHILE) * self.best.cost:
+        if candidate.cost < (1 - MIN_GAIN) * self.best.cost:
             self.best = candidate
 
 
@@ -123,26 +125,26 @@ def tune(
         return export(sized, inputs, folder, target, precision, signature=signature, calibration=calibration, **chosen)
 
     with tempfile.TemporaryDirectory() as scratch:
-        search = Search(make, device or Host(), Path(scratch), say)
-        search.start(request.options)
+        tuner = Tuner(make, device or Host(), Path(scratch), say)
+        tuner.start(request.options)
         for name, choice in _other_forms(module, example_inputs, request.target, fixed=options):
-            search.try_export(search.best.bundle.manifest.options | {name: choice}, search.best.tile)
-        for tile in [tile for tile in tiles if tile != search.best.tile]:
-            search.try_export(search.best.bundle.manifest.options, tile)
-        if usual := search.best.speed.threads:
+            tuner.try_export(tuner.best.bundle.manifest.options | {name: choice}, tuner.best.tile)
+        for tile in [tile for tile in tiles if tile != tuner.best.tile]:
+            tuner.try_export(tuner.best.bundle.manifest.options, tile)
+        if usual := tuner.best.speed.threads:
             for count in sorted(set(threads or (n for n in THREAD_COUNTS if n <= 2 * usual)) - {usual}):
-                search.try_threads(count)
-        return _keep(search, out, overwrite)
+                tuner.try_threads(count)
+        return _keep(tuner, out, overwrite)
 
 
-def _keep(search: Search, out: Path, overwrite: bool) -> Bundle:
-    bundle, speed = search.best.bundle, search.best.speed
-    tuning = Tuning(speed.machine.chip, speed.evidence, speed.threads, search.trials)
+def _keep(tuner: Tuner, out: Path, overwrite: bool) -> Bundle:
+    bundle, speed = tuner.best.bundle, tuner.best.speed
+    tuning = Tuning(speed.machine.chip, speed.evidence, speed.threads, tuner.trials)
     manifest = replace(bundle.manifest, tuning=tuning)
     with whole_bundle(out, overwrite=overwrite) as folder:
         shutil.copytree(bundle.folder, folder, dirs_exist_ok=True)
         write_manifest(folder, manifest)
-        save_result(Bundle(folder, manifest), search.best.parity)
+        save_result(Bundle(folder, manifest), tuner.best.parity)
         save_result(Bundle(folder, manifest), speed)
     return Bundle(out, manifest)
 
@@ -167,7 +169,7 @@ def _tile_sizes(module: nn.Module, example_inputs: object, asked: Sequence[int] 
 
 
 def _other_forms(module: nn.Module, inputs: Any, target: Target, fixed: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The choices that would give this network another graph than any before them."""
+    """Yield each (option, choice) that gives this network a graph that no earlier choice of that option gives."""
     with eval_mode(module), substituted(module):
         entry = describe(module, inputs).entry_points["forward"]
         captured = capture(entry.module, entry.make_inputs(SCENES[TRACED]))

@@ -55,5 +55,9 @@ def decide(module, precision, inputs, max_drop=None, kind="display"):
     )
 
 
+def summary_of(plan):
+    return plan.summarize(plan.simulation)
+
+
 def layer_precisions(summary):
     return {layer.module: layer.reason or layer.precision for layer in summary.layers}

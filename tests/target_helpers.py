@@ -1,6 +1,9 @@
 """Small networks and checks that the tests of the GPU and NPU targets share."""
 
+import importlib.util
+
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -8,8 +11,18 @@ from torchvision.ops import deform_conv2d
 
 from burstport.bundle import Bundle
 from burstport.export import export
-from burstport.runtime.loader import load
+from burstport.export.bounds import mark_reach
+from burstport.export.capture import capture
+from burstport.export.lowerings import lower
+from burstport.export.quantization.choice import PLAIN_LAYERS
+from burstport.runtime import load
 from burstport.runtime.parity.gates import GATES, judge
+from burstport.runtime.runners import qualcomm
+
+needs_qnn = pytest.mark.skipif(
+    not (qualcomm.QnnSimulator.is_available() and importlib.util.find_spec("onnxruntime_qnn")),
+    reason="Qualcomm's library needs x86-64 Linux and the qnn extra",
+)
 
 
 class Function(nn.Module):
@@ -25,6 +38,18 @@ class Function(nn.Module):
 
 def noise(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def lowered_for(lowerings, function, *inputs, uses, tolerance=2e-5):
+    """Lower `function`, check that it took the lowering `uses` and computes the same, and return its graph."""
+    module = function if isinstance(function, nn.Module) else Function(function)
+    program = capture(module, inputs)
+    lower(program, PLAIN_LAYERS)
+    mark_reach(program)
+    assert uses in lower(program, lowerings)
+    with torch.no_grad():
+        torch.testing.assert_close(program(*inputs)[0], module(*inputs), atol=tolerance, rtol=1e-5)
+    return program
 
 
 def parity_problems(bundle: Bundle):
@@ -84,7 +109,5 @@ def far_warp():
     return network, (noise(1, 2, 4, 1024), noise(1, 8, 8, 2).tanh())
 
 
-def strays(bundle, entry_point="forward"):
-    return {
-        (stray.operator.removeprefix("aten."), stray.module) for stray in bundle.entry(entry_point).outside_delegate
-    }
+def undelegated(bundle, entry_point="forward"):
+    return {(op.operator.removeprefix("aten."), op.module) for op in bundle.entry(entry_point).outside_delegate}

@@ -4,18 +4,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from target_helpers import Function, noise
+from target_helpers import lowered_for, noise
 from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
 
-from burstport.export.bounds import mark_reach
-from burstport.export.capture import capture
-from burstport.export.exporter import PLAIN_LAYERS
 from burstport.export.graph import DEFORM_CONV, arguments, aten, calls, is_float, shape
-from burstport.export.lowerings import folding, lower
+from burstport.export.lowerings import folding
 from burstport.export.quantization.observers import watch
-from burstport.export.targets import vulkan
 from burstport.export.targets.accelerators import accelerator_lowerings
 from burstport.models.blocks.alignment import warp
 from burstport.models.registered import SubpixelMerge
@@ -23,15 +19,8 @@ from burstport.models.registered import SubpixelMerge
 LONG = 130 * 130  # past the longest axis
 
 
-def lowered(function, *inputs, uses, lowerings=None, tolerance=2e-5):
-    module = function if isinstance(function, nn.Module) else Function(function)
-    program = capture(module, inputs)
-    lower(program, PLAIN_LAYERS)
-    mark_reach(program)
-    assert uses in lower(program, lowerings or accelerator_lowerings())
-    with torch.no_grad():
-        torch.testing.assert_close(program(*inputs)[0], module(*inputs), atol=tolerance, rtol=1e-5)
-    return program
+def lowered(function, *inputs, **checks):
+    return lowered_for(accelerator_lowerings(), function, *inputs, **checks)
 
 
 def oversized(program):
@@ -114,33 +103,3 @@ def test_fold_adds_overlapping_windows(down, across):
     kernel, stride, padding, dilation = zip(down, across, strict=True)
     windows = F.unfold(noise(2, 2, 9, 11), kernel, dilation, padding, stride)
     lowered(lambda x: F.fold(x, (9, 11), kernel, dilation, padding, stride), noise(*windows.shape), uses="overlap-add")
-
-
-@settings(max_examples=8)
-@given(geometry, st.sampled_from([1, 2, 4]))
-def test_vulkan_gets_only_convolutions_that_its_shaders_have(settings, groups):
-    program = lowered(
-        nn.Conv2d(4, 4, *settings, groups), noise(3, 4, 9, 8), uses="stacked-batch", lowerings=vulkan.LOWERINGS
-    )
-    [layer] = map(arguments, calls(program, aten.convolution.default))
-    assert shape(layer["input"])[0] == 1 and layer["groups"] in (1, 4)
-    assert not any(layer["padding"]) or max(layer["dilation"]) == 1
-
-
-@pytest.mark.parametrize("axis", [0, 1, 2, 3])
-def test_vulkan_never_reduces_a_batched_texture(axis):
-    program = lowered(lambda x: x.mean(axis), noise(2, 3, 4, 5), uses="texture-sum", lowerings=vulkan.LOWERINGS)
-    assert [len(shape(node)) for node in calls(program, aten.mean.dim)] == [3]
-
-
-def test_vulkan_gets_no_float_that_it_would_mistake_for_an_integer():
-    program = capture(Function(lambda x: F.pad(x.clamp(0.0, 1.0), (1, 1))), [noise(4)])
-    lower(program, vulkan.LOWERINGS)
-    assert [type(x) for node in calls(program) for x in node.args[1:] if isinstance(x, int | float)] == [int] * 3
-
-
-def test_vulkan_gets_the_exact_gelu_and_a_norm_with_weights():
-    program = lowered(F.gelu, torch.linspace(-20, 20, 4001), uses="gelu", lowerings=vulkan.LOWERINGS, tolerance=4e-6)
-    assert not calls(program, aten.gelu.default)
-    program = lowered(lambda x: F.layer_norm(x, [5]), noise(3, 5), uses="affine-norm", lowerings=vulkan.LOWERINGS)
-    assert None not in calls(program, aten.native_layer_norm.default)[0].args

@@ -1,5 +1,6 @@
 """Core ML packages, checked by replaying what was saved."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -13,7 +14,7 @@ from target_helpers import (
     far_warp,
     noise,
     parity_problems,
-    strays,
+    undelegated,
     worst_error,
 )
 from torch import nn
@@ -50,7 +51,7 @@ def test_the_package_has_the_manifests_names_and_the_chosen_system(half):
 @on_linux
 def test_the_replay_rounds_to_fp16_and_gives_no_latency(half):
     result = verify(half, save=False)
-    assert result.passed and result.evidence == "emulated"
+    assert result.passed and result.evidence == "replayed"
     assert 1e-5 < worst_error(half, Small(), Small.inputs()) < 3e-3
     with pytest.raises(BurstportError, match="--device"):
         bench(half)
@@ -106,7 +107,9 @@ def test_the_known_traps_are_not_in_the_package(tmp_path):
 def test_far_sampling_stays_in_fp32_and_is_reported_with_its_module(tmp_path):
     network, inputs = far_warp()
     bundle = exported(tmp_path, network, inputs, "coreml", "fp16")
-    assert ("resample", "layers.0.sampler") in strays(bundle) and "conv" not in {name for name, _ in strays(bundle)}
+    assert ("resample", "layers.0.sampler") in undelegated(bundle) and "conv" not in {
+        name for name, _ in undelegated(bundle)
+    }
     assert worst_error(bundle, network, inputs) < 0.004
 
 
@@ -142,6 +145,16 @@ def test_the_replay_knows_the_usual_layers(tmp_path):
     ).eval()
     inputs = [noise(2, 4, 12, 10)]
     assert worst_error(exported(tmp_path, network, inputs, "coreml", "fp32"), network, inputs) < 1e-3
+
+
+def test_the_replay_calls_only_core_mls_operators(half, tmp_path):
+    package = shutil.copytree(half.artifacts["forward"], tmp_path / "forward.mlpackage")
+    model = package / "Data/com.apple.CoreML/model.mlmodel"
+    spec = ct.utils.load_spec(str(model))
+    next(iter(spec.mlProgram.functions["main"].block_specializations.values())).operations[-1].type = "program"
+    model.write_bytes(spec.SerializeToString())
+    with pytest.raises(BurstportError, match="uses program, which is not a tensor operator"):
+        CoreMLReplay(package, 1)
 
 
 def test_what_cannot_work_is_refused(tmp_path):

@@ -1,13 +1,22 @@
 """ExecuTorch's Vulkan, QNN and Core ML delegates."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 
 import pytest
 import torch
-from target_helpers import Function, export_small, exported, far_warp, noise, parity_problems, strays, worst_error
+from target_helpers import (
+    Function,
+    export_small,
+    exported,
+    far_warp,
+    needs_qnn,
+    noise,
+    parity_problems,
+    undelegated,
+    worst_error,
+)
 from torch import nn
 from torch.nn import functional as F
 
@@ -18,15 +27,11 @@ from burstport.export.tile_size import with_tile
 from burstport.models import MODELS, load_model
 from burstport.runtime.runners import find_runner, qualcomm
 
-needs_qnn = pytest.mark.skipif(
-    not (qualcomm.QnnSimulator.is_available() and importlib.util.find_spec("onnxruntime_qnn")),
-    reason="Qualcomm's library needs x86-64 Linux and the qnn extra",
-)
 DELEGATES = ["executorch-vulkan", pytest.param("executorch-qnn", marks=needs_qnn), "executorch-coreml"]
 
 
 def is_one_call(bundle):
-    return bundle.entry("forward").delegate_calls == 1 and not strays(bundle)
+    return bundle.entry("forward").delegate_calls == 1 and not undelegated(bundle)
 
 
 @pytest.mark.parametrize("target", DELEGATES)
@@ -43,15 +48,15 @@ def test_far_sampling_is_kept_out_of_fp16(tmp_path, target):
     bundle = exported(tmp_path, network, inputs, target, "fp16")
     assert worst_error(bundle, network, inputs) < 0.006
     if target == "executorch-vulkan":  # which has fp32 too
-        assert bundle.entry("forward").delegate_calls == 3 and not strays(bundle)
+        assert bundle.entry("forward").delegate_calls == 3 and not undelegated(bundle)
     else:
-        assert ("grid_sampler_2d", "layers.0.sampler") in strays(bundle)
+        assert ("grid_sampler_2d", "layers.0.sampler") in undelegated(bundle)
 
 
 @needs_qnn
 @pytest.mark.slow
 def test_the_npus_own_grid_sample_errs_by_rounding_its_grid(tmp_path, monkeypatch):
-    monkeypatch.setattr(qnn, "mark_fp32", lambda job: False)
+    monkeypatch.setattr(qnn, "is_pinned_to_fp32", lambda node: False)
     inputs = noise(1, 4, 8, 256).sigmoid(), noise(1, 16, 16, 2).tanh()
     sample = Function(lambda x, grid: F.grid_sample(x, grid, padding_mode="border", align_corners=True))
     monkeypatch.setattr(type(qnn.TARGETS["executorch-qnn"]), "lowerings_for", lambda *_: [])
@@ -68,7 +73,7 @@ def test_channels_last_tensors_are_read_and_written_row_major(tmp_path):
     bundle = exported(tmp_path, network, inputs, "executorch-qnn", "fp16", chip="SM8550")
     assert worst_error(bundle, network, inputs) < 0.005
 
-    from executorch.exir._serialize._program import deserialize_pte_binary
+    from burstport.executorch_internals import deserialize_pte_binary
 
     plan = deserialize_pte_binary(bundle.artifacts["forward"].read_bytes()).program.execution_plan[0]
     assert [list(plan.values[at].val.dim_order) for at in (*plan.inputs, *plan.outputs)] == [[0, 1, 2, 3]] * 2
@@ -127,9 +132,7 @@ def test_a_cut_off_program_is_refused(tmp_path):
 @needs_qnn
 @pytest.mark.slow
 def test_the_simulator_leaves_the_process_usable_and_its_output_empty(tmp_path):
-    script = (
-        "import sys; from burstport.runtime.verify import verify; assert verify(sys.argv[1]).passed; import onnxruntime"
-    )
+    script = "import sys; from burstport.runtime import verify; assert verify(sys.argv[1]).passed; import onnxruntime"
     bundle = export_small(tmp_path, "executorch-qnn", "fp16")
     assert subprocess.run([sys.executable, "-c", script, bundle], capture_output=True, check=True).stdout == b""
 

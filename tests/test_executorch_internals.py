@@ -33,6 +33,13 @@ def test_the_xnnpack_converter_still_looks_up_its_pass_manager_by_name():
     assert xnnpack_preprocess.XNNPACKPassManager is internals.XNNPACKPassManager
 
 
+def test_the_vulkan_patterns_that_are_skipped_are_still_only_rotary_embeddings():
+    before = set(internals.vulkan_patterns)
+    with internals.without_vulkan_graph_patterns():
+        assert before - set(internals.vulkan_patterns) == {"export_llama_rope", "hf_rope"}
+    assert set(internals.vulkan_patterns) == before
+
+
 def test_a_name_that_has_moved_is_named(monkeypatch):
     monkeypatch.setitem(internals.LOCATIONS, "gone", "executorch:_gone")
     with pytest.raises(ImportError, match="executorch:_gone"):

@@ -114,4 +114,4 @@ def test_a_replayed_pass_says_what_it_did_not_check(target, command, tmp_path):
     page = html.unescape(write_report([bundle], tmp_path / "report.html", measure=False).read_text())
     assert '<td><span class="tag replayed">' in page and result.unchecked in page
     layers = verify(bundle, device=Host(in_process=True), layers=compare_layers).layers
-    assert len(layers) == 6 and all(0 < layer.relative_error < 0.01 for layer in layers)
+    assert len(layers) == 6 and 0 < max(layer.relative_error for layer in layers) < 0.01  # an fp32 layer is exact

@@ -6,7 +6,7 @@ import torch
 from export_helpers import lowered
 from hypothesis import given
 from hypothesis import strategies as st
-from quantization_helpers import Restorer, conv, decide, layer_precisions, pictures, plain_graph
+from quantization_helpers import Restorer, conv, decide, layer_precisions, pictures, plain_graph, summary_of
 from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import deform_conv2d
@@ -16,7 +16,7 @@ from burstport.export.graph import module_name
 from burstport.export.lowerings import constants
 from burstport.export.quantization import fake_quantize
 from burstport.export.quantization.budget import search
-from burstport.export.quantization.keep_fp32 import find_exact
+from burstport.export.quantization.keep_fp32 import find_protected
 from burstport.export.quantization.layers import learned_layers
 from burstport.export.quantization.plan import BudgetError
 from burstport.export.quantization.ranges import best_range, histogram
@@ -50,21 +50,21 @@ USES = {
 }
 
 
-def exact_layers(module):
+def protected_layers(module):
     program = plain_graph(module, pictures(1)[0])
-    exact = find_exact(program)
-    return {module_name(layer): exact[layer] for layer in learned_layers(program) if layer in exact}
+    protected = find_protected(program)
+    return {module_name(layer): protected[layer] for layer in learned_layers(program) if layer in protected}
 
 
 @pytest.mark.parametrize("use", USES)
 def test_only_the_layer_that_steers_is_kept(use):
     function, reason = USES[use]
-    assert exact_layers(Forked(function)) == {"steering": reason}
+    assert protected_layers(Forked(function)) == {"steering": reason}
 
 
 def test_a_network_with_no_skip_keeps_its_first_and_last_layers():
     chain = nn.Sequential(conv(3, 8), conv(8, 8), conv(8, 8), conv(8, 3))
-    assert exact_layers(chain) == {"0": "image skip", "3": "image skip"}
+    assert protected_layers(chain) == {"0": "image skip", "3": "image skip"}
 
 
 def test_a_skip_through_features_is_kept_whole():
@@ -78,7 +78,7 @@ def test_a_skip_through_features_is_kept_whole():
             x = self.head(picture)
             return self.tail(x + self.body(x))
 
-    assert set(exact_layers(Enlarger())) == {"head", "tail.0", "tail.1"}
+    assert set(protected_layers(Enlarger())) == {"head", "tail.0", "tail.1"}
 
 
 def test_the_picture_itself_is_never_rounded():
@@ -86,9 +86,9 @@ def test_the_picture_itself_is_never_rounded():
     nn.init.zeros_(module.last.weight), nn.init.zeros_(module.last.bias)
     dark = (pictures(1)[0][0] / 1000,)
     for precision in ("int8", "fp16"):
-        decision = decide(module, precision, pictures())
-        assert layer_precisions(decision.summary)["refine"] == precision
-        np.testing.assert_array_equal(run(decision.simulation, dark)[0], dark[0])
+        plan = decide(module, precision, pictures())
+        assert layer_precisions(summary_of(plan))["refine"] == precision
+        np.testing.assert_array_equal(run(plan.simulation, dark)[0], dark[0])
 
 
 def test_fp16_survives_a_hand_written_norm_and_large_values():
@@ -104,9 +104,9 @@ def test_fp16_survives_a_hand_written_norm_and_large_values():
             return self.third((self.second(x) * 1e6).clamp(-1e5, 1e5) / 1e5)
 
     module, inputs = Loud(), pictures(1)
-    decision = decide(module, "fp16", inputs, kind="tensor")
-    assert layer_precisions(decision.summary) == {"first": "fp16", "second": "could overflow", "third": "fp16"}
-    np.testing.assert_allclose(run(decision.simulation, inputs[0])[0], run(module, inputs[0])[0], atol=0.02)
+    plan = decide(module, "fp16", inputs, kind="tensor")
+    assert layer_precisions(summary_of(plan)) == {"first": "fp16", "second": "could overflow", "third": "fp16"}
+    np.testing.assert_allclose(run(plan.simulation, inputs[0])[0], run(module, inputs[0])[0], atol=0.02)
 
 
 def test_a_quiet_channel_beside_a_loud_one_keeps_its_precision():
@@ -121,9 +121,9 @@ def test_a_quiet_channel_beside_a_loud_one_keeps_its_precision():
             return self.layer(torch.cat([16 * picture, 1 - picture], 1))
 
     module, inputs = Uneven(), pictures()
-    decision = decide(module, "int8", inputs, kind="tensor")
-    (actual,), (expected,) = run(decision.simulation, inputs[0]), run(module, inputs[0])
-    assert layer_precisions(decision.summary) == {"layer": "int8"}
+    plan = decide(module, "int8", inputs, kind="tensor")
+    (actual,), (expected,) = run(plan.simulation, inputs[0]), run(module, inputs[0])
+    assert layer_precisions(summary_of(plan)) == {"layer": "int8"}
     assert np.linalg.norm(actual - expected) < 0.012 * np.linalg.norm(expected)
 
 
@@ -142,7 +142,7 @@ class Fragile(nn.Module):
 
 @pytest.mark.parametrize("max_drop", [0.1, None])
 def test_only_the_sensitive_layer_is_kept_with_or_without_a_budget(max_drop):
-    summary = decide(Fragile(), "int8", pictures(2), max_drop).summary
+    summary = summary_of(decide(Fragile(), "int8", pictures(2), max_drop))
     assert layer_precisions(summary) == {"first": "int8", "fragile": "too sensitive", "last": "makes the picture"}
     assert max(summary.layers, key=lambda layer: layer.drop).module == "fragile"
     assert 0 < summary.drop <= 0.1

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from quantization_helpers import SIDE, Restorer, conv, layer_precisions, pictures
+from target_helpers import Function, needs_qnn, noise, parity_problems, undelegated
 from torch import nn
 from typer.testing import CliRunner
 
@@ -19,7 +20,6 @@ from burstport.export import export
 from burstport.export.eager import run
 from burstport.export.quantization import equalization
 from burstport.export.quantization.calibration import gather_samples
-from burstport.export.request import check_request
 from burstport.export.subject import describe
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
@@ -57,7 +57,7 @@ def test_each_precision_runs_on_its_own_kernels_and_passes(exported, target, pre
     assert result.worst["psnr"] < 110  # fp32 would pass too
     assert KERNELS[target, precision] in " ".join(load(bundle, 1).runner("forward").profile([PICTURE]))
     assert layer_precisions(entry.quantization)["fuse"] == precision
-    assert {stray.operator for stray in entry.outside_delegate} <= {"aten.cumsum"}
+    assert {op.operator for op in entry.outside_delegate} <= {"aten.cumsum"}
 
 
 @pytest.mark.parametrize(("target", "precision"), [pair for pair in KERNELS if pair != ("executorch", "fp16")])
@@ -68,10 +68,28 @@ def test_weights_are_stored_small(exported, target, precision):
 
 def test_padding_straight_after_an_int8_layer(tmp_path):
     torch.manual_seed(0)
-    module = nn.Sequential(conv(3, 32), nn.ReLU(), conv(32, 32), nn.ZeroPad2d(1), nn.Tanh(), conv(32, 3))
+    body = nn.Sequential(conv(3, 32), nn.ReLU(), conv(32, 32), nn.ZeroPad2d(1), nn.Tanh(), nn.Conv2d(32, 3, 3))
+    module = Function(lambda picture, body: picture + 0.1 * body(picture), body)
     bundle = export(module, pictures(1)[0], tmp_path / "b", precision="int8", calibration=pictures(4))
-    assert layer_precisions(bundle.entry("forward").quantization)["2"] == "int8"
-    assert verify(bundle, save=False).checks[0].figures["psnr"] > 40
+    assert layer_precisions(bundle.entry("forward").quantization)["layers.0.2"] == "int8"
+    result = verify(bundle, save=False)
+    assert result.passed, result.problems
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "executorch-vulkan", pytest.param("executorch-qnn", marks=needs_qnn)])
+def test_int8_conv1d_with_an_even_kernel_and_same_padding(tmp_path, target):
+    def network(x, planar, first, second, third):
+        x = first(planar(x).flatten(2))
+        return third(x + second(x.relu())).flatten()
+
+    torch.manual_seed(0)
+    layers = (
+        nn.Conv1d(32, 32, kernel, padding="same", dilation=dilation) for kernel, dilation in [(4, 1), (2, 3), (6, 1)]
+    )
+    inputs = [[noise(2, 8, 3, 7, seed=seed)] for seed in range(32)]
+    bundle = export(Function(network, conv(8, 32), *layers), inputs[0], tmp_path, target, "int8", calibration=inputs)
+    assert {layer.precision for layer in bundle.entry("forward").quantization.layers} == {"int8"}
+    assert not parity_problems(bundle) and not undelegated(bundle)
 
 
 def test_onnx_runtime_leaves_a_float_layer_between_int8_ones_alone(tmp_path, monkeypatch):
@@ -143,9 +161,8 @@ def test_own_network_is_refused_without_calibration(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def samples_of(module, inputs, calibration, folder):
-    request = check_request(folder / "out", "onnx", "int8", overwrite=False)
-    return gather_samples(module, describe(module, inputs), request, calibration)
+def samples_of(module, inputs, calibration):
+    return gather_samples(module, describe(module, inputs), calibration, "int8", None)
 
 
 @pytest.mark.parametrize(
@@ -162,14 +179,14 @@ def samples_of(module, inputs, calibration, folder):
 def test_bad_calibration_files_are_named(tmp_path, arrays, message):
     np.savez(tmp_path / "bad.npz", **arrays)
     with pytest.raises(BurstportError, match=message) as refusal:
-        samples_of(Restorer(), pictures(1)[0], [tmp_path / "bad.npz"], tmp_path)
+        samples_of(Restorer(), pictures(1)[0], [tmp_path / "bad.npz"])
     assert "bad.npz" in str(refusal.value)
 
 
-def test_captures_calibrate_beside_generated_scenes(shared, tmp_path):
+def test_captures_calibrate_beside_generated_scenes(shared):
     network = load_model("mfsr-gan:tiny")
-    samples, phrase = samples_of(network, None, shared / "data/bursts/sony_handheld", tmp_path)
-    again, _ = samples_of(network, None, None, tmp_path)
+    samples, phrase = samples_of(network, None, shared / "data/bursts/sony_handheld")
+    again, _ = samples_of(network, None, None)
     assert (
         phrase == f"{len(samples['forward']) - 6} of your inputs and 6 generated scenes" and len(again["forward"]) == 6
     )

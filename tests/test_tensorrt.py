@@ -87,7 +87,7 @@ def test_the_build_can_fail(tmp_path):
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
 def test_without_a_gpu_verify_says_what_ran_and_bench_refuses(half):
     result = verify(half, save=False)
-    assert result.passed and result.evidence == "emulated" and "onnxruntime" in result.runtime
+    assert result.passed and result.evidence == "replayed" and "onnxruntime" in result.runtime
     with pytest.raises(BurstportError, match="--device"):
         bench(half)
 

@@ -1,6 +1,8 @@
-"""Forms for ExecuTorch's Vulkan shaders. Its partitioner accepts more than they do, and the rest fails on the phone."""
+"""Lowerings to the forms that ExecuTorch's Vulkan backend computes correctly. vulkan_rules.py states its limits."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,11 +10,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ..graph import arguments, aten, is_constant, is_float, shape
-from .folding import MAX_AXIS, sides
+from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, PACKINGS, TEXEL, WORKGROUP_ROWS, fills_workgroups
+from ..graph import add_call, arguments, aten, is_constant, is_float, shape
+from .folding import sides
 from .rewriting import Lowering, lowering
-
-DEEPEST_TEXTURE = 2048
 
 
 def _is_plain_2d(node: Node) -> bool:
@@ -21,15 +22,25 @@ def _is_plain_2d(node: Node) -> bool:
 
 @lowering("stacked-batch", aten.convolution.default, when=lambda node: _is_plain_2d(node) and shape(node)[0] > 1)
 def stacked_batch(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """Only a batch of one is convolved, so the pictures are stacked, with their zero padding between them."""
+    """Convolve a batch as one tall picture, with zeros between its members, since the shaders take a batch of one.
+
+    A batch that would be taller than a texture becomes several such pictures.
+    """
     stride, padding, dilation, _, _, groups = settings
-    batch, channels, height, width = x.shape
+    channels, height, width = x.shape[1:]
     rows = (height + 2 * padding[0] - dilation[0] * (weight.shape[2] - 1) - 1) // stride[0] + 1
     pitch = max(rows, math.ceil((height + padding[0]) / stride[0]))
-    tall = F.pad(x, (0, 0, 0, pitch * stride[0] - height)).transpose(0, 1).reshape(1, channels, -1, width)
-    tall = F.conv2d(tall, weight, bias, stride, padding, dilation, groups)[:, :, : batch * pitch]
-    tall = F.pad(tall, (0, 0, 0, batch * pitch - tall.shape[2]))
-    return tall.reshape(len(weight), batch, pitch, -1).transpose(0, 1)[:, :, :rows]
+
+    def convolve(part: Tensor) -> Tensor:
+        batch = len(part)
+        tall = F.pad(part, (0, 0, 0, pitch * stride[0] - height)).transpose(0, 1).reshape(1, channels, -1, width)
+        tall = F.conv2d(tall, weight, bias, stride, padding, dilation, groups)[:, :, : batch * pitch]
+        tall = F.pad(tall, (0, 0, 0, batch * pitch - tall.shape[2]))
+        return tall.reshape(len(weight), batch, pitch, -1).transpose(0, 1)[:, :, :rows]
+
+    fitting = max((MAX_TEXTURE_SIDE - 2 * padding[0]) // (pitch * stride[0]), 1)
+    results = [convolve(x[start : start + fitting]) for start in range(0, len(x), fitting)]
+    return torch.cat(results) if len(results) > 1 else results[0]
 
 
 def _has_wide_groups(node: Node) -> bool:
@@ -40,7 +51,7 @@ def _has_wide_groups(node: Node) -> bool:
 
 @lowering("ungrouped", aten.convolution.default, when=_has_wide_groups)
 def ungrouped(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """Groups are for depthwise convolutions only. Others get a kernel with zeros between their groups."""
+    """Give a grouped convolution one dense kernel, with zeros between the groups. The shaders ignore `groups`."""
     *geometry, _, _, groups = settings
     own = torch.eye(groups, dtype=weight.dtype).view(groups, 1, groups, 1, 1, 1)
     dense = weight.reshape(groups, -1, 1, *weight.shape[1:]) * own
@@ -58,23 +69,69 @@ def padded_dilation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: A
     return F.conv2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), weight, bias, stride, 0, dilation, groups)
 
 
-def _reduces_one_axis(node: Node) -> dict[str, Any] | None:
+def _explicit_window(node: Node) -> Node | None:
+    """PyTorch lets one number stand for both axes, and an empty stride for the window's size. The backend does not."""
     given = arguments(node)
-    if not is_float(given["self"]) or given["dtype"] or len(given["dim"] or []) != 1 or not shape(given["self"]):
+    if node.target is aten.convolution.default and len(shape(node)) != 4:
         return None
-    sizes = shape(given["self"])
-    axis = given["dim"][0] % len(sizes)
-    outer, count, inner = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+    if all(len(x) == 2 for x in given.values() if isinstance(x, list | tuple)):
+        return None
+    given["stride"] = given["stride"] or given["kernel_size"]
+    args = [[x[0], x[-1]] if isinstance(x, list | tuple) else x for x in given.values()]
+    return add_call(node.graph, node.target, args, node)  # type: ignore[arg-type]
+
+
+_POOLS = (aten.avg_pool2d.default, aten.max_pool2d.default, aten.max_pool2d_with_indices.default)
+explicit_window = Lowering("explicit-window", (*_POOLS, aten.convolution.default), _explicit_window)
+
+
+def _along_texture(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Compute `function(x, axis)`, which keeps the axis, on three axes that fit a texture and fill its workgroups."""
+    axis %= x.dim()
+    outer, count, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     for view, along in (([count, *sides(inner)], 0), ([*sides(outer), count], 2), ([outer, count, inner], 1)):
-        if math.prod(view) == outer * count * inner and view[0] <= DEEPEST_TEXTURE and max(view) <= MAX_AXIS:
-            return {"reduce": node.target, "view": view, "along": along, "result": shape(node)}
-    return None
+        # A row that is too long for a texture goes in a buffer, whose shaders work along the last axis only.
+        if math.prod(view) == x.numel() and max(view[:2] if along == 2 else view) <= MAX_TEXTURE_SIDE:
+            result = _in_whole_workgroups(x.reshape(view), along, function)
+            return result.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+    # The other axes do not factor into two short sides, so pad them to a square.
+    moved, side = x.movedim(axis, -1), math.isqrt(outer * inner - 1) + 1
+    square = F.pad(moved.reshape(-1, count), (0, 0, 0, side * side - outer * inner)).reshape(side, side, count)
+    rows = _in_whole_workgroups(square, 2, function).flatten(0, 1)[: outer * inner]
+    return rows.reshape(*moved.shape[:-1], -1).movedim(-1, axis)
 
 
-@lowering("texture-sum", aten.sum.dim_IntList, aten.mean.dim, when=_reduces_one_axis)
-def texture_sum(x: Tensor, *_: Any, reduce: Any, view: list[int], along: int, result: tuple[int, ...]) -> Tensor:
-    """A texture folds the batch into its depth, and then neither that nor the channels can be summed."""
-    return reduce(x.reshape(view), [along], True).reshape(result)
+def _in_whole_workgroups(x: Tensor, axis: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Pad the other two axes as little as fills the workgroups in every packing, and crop the result."""
+    step = TEXEL * WORKGROUP_ROWS
+    choices = [[size] if at == axis else [size, math.ceil(size / step) * step] for at, size in enumerate(x.shape)]
+    padded = min((s for s in itertools.product(*choices) if fills_workgroups(s, axis, PACKINGS)), key=math.prod)
+    padding = [side for at in (2, 1, 0) for side in (0, padded[at] - x.shape[at])]
+    result = function(F.pad(x, padding), axis)
+    return result[tuple(slice(None if at == axis else size) for at, size in enumerate(x.shape))]
+
+
+def _on_floats(node: Node) -> dict[str, Any] | None:
+    x = node.args[0]
+    takes = is_float(x) and shape(x) and all(shape(x)) and not arguments(node).get("dtype")
+    return {"operator": node.target} if takes else None
+
+
+@lowering(
+    "texture-reduction", aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default, when=_on_floats
+)
+def texture_reduction(x: Tensor, axes: list[int] | None, keep: bool, *_: Any, operator: Any) -> Tensor:
+    """Reduce one axis at a time, on three axes. With four, a texture's depth mixes the batch and the channels."""
+    axes = axes or list(range(x.dim()))
+    for axis in sorted(axis % x.dim() for axis in axes)[::-1]:
+        x = _along_texture(x, axis, lambda part, along: operator(part, [along], True))
+    return x if keep else x.squeeze(axes)
+
+
+@lowering("texture-softmax", aten._softmax.default, aten._log_softmax.default, when=_on_floats)
+def texture_softmax(x: Tensor, axis: int, _: bool, *, operator: Any) -> Tensor:
+    """The shader's result is undefined unless its rows fill every workgroup."""
+    return _along_texture(x, axis, lambda part, along: operator(part, along, False))
 
 
 def _lacks_weights(node: Node) -> bool:

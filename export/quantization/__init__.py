@@ -1,4 +1,4 @@
-"""Reduced precision: what must stay fp32, the ranges of the rest, and what that costs the picture."""
+"""Reduced precision: which nodes stay in fp32, the quantization parameters of the rest, and the PSNR that it costs."""
 
 from .training import fake_quantize
 

@@ -20,7 +20,7 @@ ASSUMED_PSNR = 35.0  # of the float network against the truth, where there is no
 
 
 class DropMeter:
-    """The decibels that a version of `program` loses, on average: linear or tone-mapped, whichever is more."""
+    """Measures the mean PSNR that a quantized copy of `program` loses, linear or tone-mapped, whichever is more."""
 
     def __init__(self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind]) -> None:
         self.samples, self.kinds = samples, kinds
@@ -29,11 +29,11 @@ class DropMeter:
             if sample.truth is not None and sample.truth.shape != first.shape:
                 raise BurstportError(f"A {TRUTH} array is {sample.truth.shape}. Make it the output's {first.shape}.")
 
-    def __call__(self, version: GraphModule) -> float:
+    def __call__(self, quantized: GraphModule) -> float:
         drops = []
         for sample, expected in zip(self.samples, self.expected, strict=True):
             truths = [sample.truth, *[None] * (len(expected) - 1)]
-            results = zip(run(version, sample.inputs), expected, truths, self.kinds, strict=True)
+            results = zip(run(quantized, sample.inputs), expected, truths, self.kinds, strict=True)
             drops.append([_drops(*result) for result in results if result[-1] != "index"] or [np.zeros(2)])
         return float(np.nan_to_num(np.mean(drops, axis=0).max(), nan=1e3))
 
@@ -48,12 +48,15 @@ def _drops(actual: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, k
 @dataclass(frozen=True)
 class BudgetSearch:
     kept: list[Node]  # in float
-    alone: dict[Node, float]  # the drop with only that layer reduced
-    drop: float  # with all but `kept` reduced
+    alone: dict[Node, float]  # the drop with only that layer quantized
+    drop: float  # with all but `kept` quantized
 
 
 def search(layers: list[Node], drop_with: Callable[[Collection[Node]], float], budget: float) -> BudgetSearch:
-    """Keep the most sensitive layers in float, as few as will do. Of those, release any that the budget can bear."""
+    """Find few layers to keep in float so that the rest lose at most `budget`. `drop_with(layers)` measures a loss.
+
+    It bisects over the layers in order of sensitivity, and then tries to quantize each kept layer after all.
+    """
 
     @functools.cache
     def drop_without(kept: frozenset[Node]) -> float:

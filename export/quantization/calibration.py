@@ -12,19 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from burstport.bundle import TensorSpec, describe_tensors
-from burstport.burst.gather import network_inputs
-from burstport.burst.simulate import simulate_burst
 from burstport.description import Description
 from burstport.errors import BurstportError
-from burstport.live.simulation import scene_clip
 from burstport.models import EntryPoint, Network
-from burstport.scenes import Scene
 
-from ...runtime.host_steps import record_inputs
-from ...runtime.loader import conform
+from ...runtime.engine import conform
+from ...runtime.pipeline import pipeline_for, record_inputs
 from ...runtime.runners.pytorch import TorchEngine
 from ..golden import SCENES, TRACED
-from ..request import ExportRequest
 from ..subject import Subject
 
 # Each item is a capture, an .npz file, a folder of those files, or the arguments of one call.
@@ -32,17 +27,6 @@ Calibration = Iterable[str | os.PathLike[str] | Sequence[Tensor | np.ndarray] | 
 
 TILES_PER_CAPTURE = 8
 TRUTH = "truth"
-FIRST_SEED = 200  # apart from the scenes that `verify` judges
-# A tripod piles every frame on the same positions, and a short or noisy burst leaves more to each frame.
-BURSTS: tuple[dict[str, Any], ...] = (
-    {},
-    {"shot": 2e-4},
-    {"stops_under": 4},
-    {"shift": 0, "degrees": 0},
-    {"frames": 2},
-    {"moving_object": True, "shot": 6e-3},
-)
-CLIP_STOPS = (0, 0, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -52,12 +36,12 @@ class Sample:
 
 
 def gather_samples(
-    module: nn.Module, subject: Subject, request: ExportRequest, calibration: Calibration | None
+    module: nn.Module, subject: Subject, calibration: Calibration | None, precision: str, max_drop: float | None
 ) -> tuple[dict[str, list[Sample]], str | None]:
-    """The samples for each entry point, and a phrase that says what they are."""
-    description, needed = subject.description, request.precision == "int8" or request.max_drop is not None
+    """Return the calibration samples for each entry point, and a phrase for the manifest that says what they are."""
+    description, needed = subject.description, precision == "int8" or max_drop is not None
     if needed and description is None and calibration is None:
-        what = "int8" if request.precision == "int8" else "--max-drop"
+        what = "int8" if precision == "int8" else "--max-drop"
         raise BurstportError(
             f"{what} needs calibration data for your own network: real inputs, since example ones may be random. "
             "Pass --calibration with .npz files of arrays named input_0, input_1 and so on (`calibration=` in "
@@ -72,39 +56,23 @@ def gather_samples(
     # Also beside a user's captures, so that a scene unlike theirs is not clipped.
     if needed and description is not None:
         for name, entry in subject.entry_points.items():
-            generated = generated_samples(description, entry, with_truth=request.max_drop is not None)
+            generated = generated_samples(description, entry, with_truth=max_drop is not None)
             samples[name] += generated
         sources.append(f"{len(generated)} generated scenes")
     return samples, " and ".join(sources) or None
 
 
 def generated_samples(description: Description, entry: EntryPoint, *, with_truth: bool) -> list[Sample]:
-    """Seeded scenes, captured in the ways that stretch a network's ranges."""
-    if description.capture == "raw-burst":
-        return [_burst(description, seed, how, with_truth) for seed, how in enumerate(BURSTS, FIRST_SEED)]
-    samples = []
-    for seed, stops in enumerate(CLIP_STOPS, FIRST_SEED):
-        scene, truth = Scene(seed, stops_under=stops), None
-        if with_truth and "display" in entry.outputs.values():
-            truth = np.moveaxis(scene_clip(scene, description.tile, description.tile).truth, -1, 0)[None]
-        samples.append(Sample(entry.make_inputs(scene), truth))
-    return samples
-
-
-def _burst(description: Description, seed: int, how: dict[str, Any], with_truth: bool) -> Sample:
-    scale, cells = description.scale if with_truth else 2, np.arange(description.tile)
-    picture = Scene(seed).draw(*[2 * scale * description.tile] * 2)
-    how = {"frames": description.frames, **how}
-    burst = simulate_burst(picture, scale=scale, seed=seed, **how)
-    registered = burst.registered()
-    inputs = tuple(map(torch.from_numpy, network_inputs(registered, description, cells, cells)))
-    return Sample(inputs, burst.truth[None] * np.float32(registered.gain) if with_truth else None)
+    """Seeded scenes from the network's pipeline, captured in ways that stretch the ranges of its activations."""
+    picture = with_truth and bool({"linear", "display"} & set(entry.outputs.values()))
+    samples = pipeline_for(description).calibration_samples(entry.make_inputs, with_truth=picture)
+    return [Sample(tuple(map(torch.from_numpy, inputs)), truth) for inputs, truth in samples]
 
 
 def _own_samples(
     module: nn.Module, calibration: Calibration, names: Sequence[str], examples: Sequence[Tensor]
 ) -> dict[str, list[Sample]]:
-    """For each entry point, the user's inputs. `names` and `examples` are those of "forward"."""
+    """Read the user's calibration data, by entry point. `names` and `examples` are those of "forward"."""
     specs = describe_tensors(names, [x.numpy() for x in examples])
     samples: dict[str, list[Sample]] = {"forward": []}
     alone = isinstance(calibration, str | os.PathLike | Tensor | np.ndarray)

@@ -1,4 +1,4 @@
-"""The precision of each layer, before anything is measured."""
+"""Choosing which layers to quantize, from their sizes and the target's kernels, before anything is measured."""
 
 import itertools
 from typing import Any
@@ -11,34 +11,46 @@ from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_con
 from ..lowerings import Lowering, matmul
 from .capabilities import QuantCapabilities
 from .keep_fp32 import find_last_layers
-from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, size, source_of, weight_of, why_exact
+from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, numel, source_of, weight_of
+from .tags import why_protected
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
 MIN_WORK_PER_VALUE = 20
 MIN_SHARE_OF_WORK = 0.005
-FLOAT_SHARE_OF_WEIGHTS = 0.04  # the smallest layers, which together hold this much, are not worth rounding
+FLOAT_SHARE_OF_WEIGHTS = 0.04  # the smallest layers, which together hold this much, are not worth quantizing
+MAX_UNPALETTIZED_WEIGHTS = 2048  # in a layer this small, the palette costs about what it saves
 
 
-def choose_int8(program: GraphModule, precision: str, arithmetic: QuantCapabilities) -> dict[Node, str]:
-    """The layers to reduce, each to "int8" or "int8-weights". Nodes must have their `exact` tags."""
+def choose_int8(program: GraphModule, precision: str, capabilities: QuantCapabilities) -> dict[Node, str]:
+    """Map each layer worth quantizing to "int8" or "int8-weights". Call `tag_protected` first."""
     layers = learned_layers(program)
-    free = [x for x in layers if (x.target is DEFORM_CONV or not why_exact(x)) and _has_channel_scales(x)]
+    free = [x for x in layers if (x.target is DEFORM_CONV or not why_protected(x)) and _has_channel_scales(x)]
     work = sum(map(multiply_adds, layers))
-    # 256 levels there are colour noise in the picture, which white balance and the tone curve then amplify.
-    last = find_last_layers(program) if arithmetic.between_layers else set()
-    chosen = {x: "int8" for x in free if precision == "int8" and x not in last and _int8_is_faster(x, work)}
+    # 256 levels in the last layer's result are colour noise, which white balance and the tone curve amplify.
+    last = find_last_layers(program) if capabilities.int8_outputs else set()
+    able = [x for x in free if precision == "int8" and x not in last and capabilities.has_int8_kernel(x)]
+    chosen = {x: "int8" for x in able if _int8_is_faster(x, work)}
 
-    rest = [x for x in free if x not in chosen and (x.target is DEFORM_CONV or takes_int8_weights(x, arithmetic))]
-    rest.sort(key=lambda x: size(weight_of(x)))
-    allowance = FLOAT_SHARE_OF_WEIGHTS * sum(size(weight_of(x)) for x in layers)
-    held = itertools.accumulate(size(weight_of(x)) for x in rest)
+    rest = [x for x in free if x not in chosen and takes_int8_weights(x, capabilities)]
+    rest.sort(key=lambda x: numel(weight_of(x)))
+    allowance = FLOAT_SHARE_OF_WEIGHTS * sum(numel(weight_of(x)) for x in layers)
+    held = itertools.accumulate(numel(weight_of(x)) for x in rest)
     chosen |= {x: "int8-weights" for x, total in zip(rest, held, strict=True) if total > allowance}
     return {layer: chosen[layer] for layer in layers if layer in chosen}
 
 
-def takes_int8_weights(layer: Node, arithmetic: QuantCapabilities) -> bool:
-    """Dynamic kernels exist only for linear maps and dense 2-D convolutions."""
-    if not arithmetic.dynamic or layer.target is aten.linear.default:
+def choose_palettized(program: GraphModule) -> list[Node]:
+    """The layers whose weights get a palette. A protected layer would put its error straight into the picture."""
+    layers = learned_layers(program)
+    return [x for x in layers if not why_protected(x) and numel(weight_of(x)) > MAX_UNPALETTIZED_WEIGHTS]
+
+
+def takes_int8_weights(layer: Node, capabilities: QuantCapabilities) -> bool:
+    """Whether the target can run this layer with int8 weights and a float input."""
+    if capabilities.weight_only != "dynamic":
+        return capabilities.weight_only == "dequantized"
+    # Dynamic kernels exist for linear layers and dense 2-D convolutions. A deformable one is lowered to those.
+    if layer.target in (aten.linear.default, DEFORM_CONV):
         return True
     return is_plain_convolution(layer) and shape(weight_of(layer))[1] > 1
 
@@ -48,7 +60,7 @@ def _has_channel_scales(layer: Node) -> bool:
 
 
 def _int8_is_faster(layer: Node, all_work: int) -> bool:
-    work, moved = multiply_adds(layer), size(layer) + size(source_of(layer))
+    work, moved = multiply_adds(layer), numel(layer) + numel(source_of(layer))
     return layer.target is not DEFORM_CONV and work >= max(MIN_WORK_PER_VALUE * moved, MIN_SHARE_OF_WORK * all_work)
 
 
@@ -68,5 +80,5 @@ def _fold_batch_norm(node: Node) -> list[Node] | None:
 # Left between two layers, it would take every value out of int8 and back.
 fold_batch_norm = Lowering("fold-batch-norm", (aten._native_batch_norm_legit_no_training.default,), _fold_batch_norm)
 
-# For every target, and before precision is decided, so that each layer is a 2-D convolution or a linear map.
+# For every target, and before precision is decided, so that each layer is a convolution or a linear layer.
 PLAIN_LAYERS = (matmul.conv3d, matmul.shared_matrix, matmul.linear, matmul.fold_scale, fold_batch_norm)

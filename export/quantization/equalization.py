@@ -1,4 +1,4 @@
-"""Evening out the channels of a tensor that enters int8, where all of them must share one scale."""
+"""Channel equalization: scaling up the small channels of a tensor that enters int8, where all share one scale."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,18 +10,19 @@ from ..graph import add_call, add_constant, aten, tidy, value
 from .capabilities import QuantCapabilities
 from .layers import is_plain_convolution, source_of, weight_of
 from .observers import Inputs, watch
-from .region import Region, find_region
+from .region import Int8Region, find_region
 
-MAX_GAIN = 16  # a channel that calibration found quiet may be louder elsewhere
+MAX_GAIN = 16  # a channel that was small in calibration may be larger in other pictures
 MIN_BENEFIT = 1.7  # the factor by which rounding noise must fall, to be worth a pass over the tensor
 
 
-def balance_inputs(
-    program: GraphModule, chosen: Mapping[Node, str], arithmetic: QuantCapabilities, samples: Sequence[Inputs]
+def equalize_inputs(
+    program: GraphModule, chosen: Mapping[Node, str], capabilities: QuantCapabilities, samples: Sequence[Inputs]
 ) -> None:
-    """Amplify quiet channels, and shrink their weights to match. In float, nothing changes."""
-    region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, arithmetic)
-    layers = [layer for layer in (chosen if arithmetic.dynamic else region.layers) if reads_floats(layer, region)]
+    """Scale up the small input channels of `chosen` layers, and their weights down to match. Mutates `program`."""
+    region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, capabilities)
+    quantize_inputs = chosen if capabilities.weight_only == "dynamic" else region.layers
+    layers = [layer for layer in quantize_inputs if reads_floats(layer, region)]
     peaks = gather_peaks(program, map(source_of, layers), samples)
     for layer in layers:
         weight, graph = value(weight_of(layer)), program.graph
@@ -32,13 +33,13 @@ def balance_inputs(
     tidy(program)
 
 
-def reads_floats(layer: Node, region: Region) -> bool:
-    """Whether it is a plain convolution whose input is rounded for it alone."""
+def reads_floats(layer: Node, region: Int8Region) -> bool:
+    """Whether the layer is a plain convolution whose input arrives as floats, and is quantized just for it."""
     return is_plain_convolution(layer) and source_of(layer) not in region.writes
 
 
 def gather_peaks(program: GraphModule, tensors: Iterable[Node], samples: Sequence[Inputs]) -> dict[Node, list[Tensor]]:
-    """Each channel's peak in each sample."""
+    """For each of `tensors`, the largest magnitude in each channel, once for each sample."""
     peaks: dict[Node, list[Tensor]] = {node: [] for node in tensors}
     for inputs in samples if peaks else ():
         watch(program, inputs, lambda node, x: peaks[node].append(channel_peaks(x)) if node in peaks else None)
@@ -50,7 +51,7 @@ def channel_peaks(x: Tensor) -> Tensor:
 
 
 def input_gains(peaks: list[Tensor], weight: Tensor) -> Tensor | None:
-    """(1, channels, 1, 1), from each channel's peak in each sample, or None if they are even enough."""
+    """The factor for each input channel, as (1, channels, 1, 1), or None if equalizing would gain too little."""
     loudness, importance = torch.stack(peaks).norm(dim=0), weight.square().sum((0, 2, 3))
     gains = (loudness.max() / loudness).clamp(max=MAX_GAIN)
     return gains.view(1, -1, 1, 1) if importance.sum() > MIN_BENEFIT * (importance / gains**2).sum() else None

@@ -1,21 +1,52 @@
-"""fp16: which nodes may use it, and the casts around them."""
+"""fp16: tagging the nodes that may use it, and inserting the casts around them."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_map_only
+
+from burstport.torch_internals import map_tensors
 
 from ..graph import add_constant, aten, blank, calls, dtype, is_constant, is_float, tidy, value
-from .capabilities import QuantCapabilities
-from .layers import precision_of
+from .keep_fp32 import INDICES, OVERFLOW, POSITIONS, find_protected, find_unsafe_in_fp16
+from .layers import is_dequantize, is_quantize_or_dequantize, mixes_learned
 from .observers import Inputs, watch
+from .tags import float_type_of, pin_to_fp32, tag, why_protected
 
-LARGEST = torch.finfo(torch.float16).max
+MAX_FP16 = torch.finfo(torch.float16).max
 HEADROOM = 8  # for inputs that were not tried, and for a sum's partial results
+
+
+def tag_for_casts(program: GraphModule, samples: Sequence[Inputs]) -> None:
+    """Tag a captured graph for a target with cheap casts: all that fp16 would make noticeably worse stays in fp32."""
+    reasons = find_unsafe_in_fp16(program) | dict.fromkeys(find_too_large(program, samples), OVERFLOW)
+    _tag(program, reasons | {node: why_protected(node) for node in calls(program) if why_protected(node)})
+
+
+def tag_for_whole_graph(program: GraphModule, samples: Sequence[Inputs]) -> None:
+    """Tag a lowered graph for an fp16 accelerator: only what fp16 would make wrong, not merely noisy, stays in fp32.
+
+    This must follow the lowerings, since they leave no positions in sampling whose offsets are bounded.
+    """
+    reasons = dict.fromkeys(find_too_large(program, samples), OVERFLOW)
+    for node, reason in find_protected(program).items():
+        if reason in (POSITIONS, INDICES) and not mixes_learned(node):
+            reasons[node] = reason
+    for node in calls(program):  # an integer or boolean result stays with the node that it comes from
+        if not is_float(node) and (source := next((x for x in node.all_input_nodes if x in reasons), None)):
+            reasons.setdefault(node, reasons[source])
+    _tag(program, reasons)
+
+
+def _tag(program: GraphModule, fp32_reasons: dict[Node, str]) -> None:
+    for node in calls(program):
+        if node in fp32_reasons:
+            pin_to_fp32(node, fp32_reasons[node])
+        else:
+            tag(node, float_type="fp16")
 
 
 def find_too_large(program: GraphModule, samples: Sequence[Inputs]) -> set[Node]:
@@ -23,7 +54,7 @@ def find_too_large(program: GraphModule, samples: Sequence[Inputs]) -> set[Node]
     large = set()
 
     def look(node: Node, x: Any) -> None:
-        if is_float(node) and x.numel() and _peak(x) * HEADROOM > LARGEST:
+        if is_float(node) and x.numel() and _finite_peak(x) * HEADROOM > MAX_FP16:
             large.update([node, *node.users, *(node.all_input_nodes if node.target is operator.getitem else ())])
 
     for inputs in samples:
@@ -31,20 +62,22 @@ def find_too_large(program: GraphModule, samples: Sequence[Inputs]) -> set[Node]
     return large
 
 
-def _peak(x: Tensor) -> float:
-    """An infinity, as in an attention mask, is the same in fp16."""
+def _finite_peak(x: Tensor) -> float:
+    """The largest finite magnitude. An infinity, as in an attention mask, is the same in fp16."""
     low, high = x.aminmax()
     return (max(-low, high) if (high - low).isfinite() else x.nan_to_num(0, 0, 0).abs().max()).item()
 
 
-def write_fp16(program: GraphModule, arithmetic: QuantCapabilities) -> GraphModule:
-    """Make the tagged nodes compute in fp16, in place. The graph's inputs and outputs stay fp32."""
+def insert_casts(program: GraphModule, fp32_only: Collection[Any]) -> None:
+    """Make the nodes that are tagged fp16 compute in it. Mutates `program`, whose inputs and outputs stay fp32."""
     singles = {node for node in program.graph.nodes if is_float(node) and dtype(node) == torch.float32}
     halves: set[Node] = set()
     for node in calls(program):
-        if node.args[0] in halves if node.target is operator.getitem else _can_be_half(node, singles, arithmetic):
+        if node.args[0] in halves if node.target is operator.getitem else _can_be_half(node, singles, fp32_only):
             halves.add(node)
-            node.meta["val"] = tree_map_only(Tensor, _as_half, node.meta["val"])
+            node.meta["val"] = map_tensors(_as_half, node.meta["val"])
+        elif float_type_of(node) == "fp16":
+            pin_to_fp32(node, "no fp16 kernel")
 
     for source in [node for node in program.graph.nodes if node in singles]:
         readers = [user for user in source.users if (user in halves) != (source in halves)]
@@ -54,13 +87,20 @@ def write_fp16(program: GraphModule, arithmetic: QuantCapabilities) -> GraphModu
             for reader in readers:
                 reader.replace_input_with(source, cast)
     tidy(program)
-    return program
 
 
-def _can_be_half(node: Node, singles: set[Node], arithmetic: QuantCapabilities) -> bool:
+def _can_be_half(node: Node, singles: set[Node], fp32_only: Collection[Any]) -> bool:
     floats = list(filter(is_float, node.all_input_nodes))
-    plain = node.target not in arithmetic.fp32_only and node.kwargs.get("dtype") is None
-    return precision_of(node) == "fp16" and plain and bool(floats) and singles.issuperset(floats)
+    has_kernel = node.target not in fp32_only and node.kwargs.get("dtype") is None and not _is_int8_pattern(node)
+    return float_type_of(node) == "fp16" and has_kernel and bool(floats) and singles.issuperset(floats)
+
+
+def _is_int8_pattern(node: Node) -> bool:
+    """Whether the node is part of DQ → operator → ReLU → Q. A cast in there would stop the runtime from fusing it."""
+    producers = node.all_input_nodes
+    if node.target is aten.relu.default:
+        producers = [*producers, *producers[0].all_input_nodes]
+    return is_quantize_or_dequantize(node) or any(map(is_dequantize, producers))
 
 
 def _as_half(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What must stay in fp32, found from the graph's structure alone."""
+"""Finding the nodes that reduced precision would spoil, from the graph's structure alone."""
 
 import math
 import operator
@@ -10,9 +10,14 @@ from torch.fx import GraphModule, Node
 
 from ..cost import multiply_adds, total_multiply_adds
 from ..graph import DEFORM_CONV, SCAN, arguments, aten, calls, is_constant, is_float, outputs, shape
-from .layers import WEIGHTED, is_learned, mixes_learned, tag
+from .layers import WEIGHTED, is_learned, mixes_learned
+from .tags import tag
 
-_POSITIONS: dict[Any, str] = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
+# Reasons, as the manifest words them.
+POSITIONS, INDICES, OVERFLOW = "sampling positions", "indices", "could overflow"
+
+# Each sampling operator, and its argument that holds the positions.
+_SAMPLERS: dict[Any, str] = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
 _CHOICES = {aten.topk.default, aten.sort.default, aten.sort.stable, aten.max.dim, aten.min.dim}
 _ROUNDINGS = {aten.floor.default, aten.ceil.default, aten.round.default, aten.trunc.default}
 _ACCUMULATING = {
@@ -25,14 +30,14 @@ _EXPANDING = {aten.exp.default, aten.pow.Tensor_Scalar}
 _NORMALIZING = {aten.sqrt.default, aten.rsqrt.default, aten.reciprocal.default, aten.log.default, aten.div.Tensor}
 
 
-def find_exact(program: GraphModule) -> dict[Node, str]:
-    """The nodes that no reduced precision may touch, each with the reason."""
+def find_protected(program: GraphModule) -> dict[Node, str]:
+    """The nodes that are never quantized, and stay in fp32 wherever casts are cheap, each with the reason."""
     nodes = calls(program)
-    samplers, choices = calls(program, *_POSITIONS), list(filter(_makes_choice, nodes))
+    samplers, choices = calls(program, *_SAMPLERS), list(filter(_makes_choice, nodes))
     fixed = [node for node in calls(program, *WEIGHTED) if is_constant(node.args[1]) and not is_learned(node.args[1])]
     found = {
-        "sampling positions": {*samplers, *_upstream(arguments(n)[_POSITIONS[n.target]] for n in samplers)},
-        "indices": _upstream(choices),
+        POSITIONS: {*samplers, *_upstream(arguments(n)[_SAMPLERS[n.target]] for n in samplers)},
+        INDICES: _upstream(choices),
         "scan": _upstream(calls(program, SCAN)),
         "image skip": _image_skip(program),
         "fixed filter": set(fixed),
@@ -40,9 +45,9 @@ def find_exact(program: GraphModule) -> dict[Node, str]:
     return _first_reasons(nodes, found)
 
 
-def tag_exact(program: GraphModule) -> None:
-    for node, reason in find_exact(program).items():
-        tag(node, exact=reason)
+def tag_protected(program: GraphModule) -> None:
+    for node, reason in find_protected(program).items():
+        tag(node, protected=reason)
 
 
 def find_last_layers(program: GraphModule) -> set[Node]:
@@ -51,7 +56,7 @@ def find_last_layers(program: GraphModule) -> set[Node]:
 
 
 def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:
-    """The nodes that fp16's 11 bits or its range, 6e-5 to 65,504, would spoil besides."""
+    """Further nodes for which fp16's 11 bits or its range, 6e-5 to 65,504, are not enough, each with the reason."""
     nodes, after_layer = calls(program), set()
     for node in nodes:
         if mixes_learned(node) or any(source in after_layer for source in node.all_input_nodes):
@@ -61,7 +66,7 @@ def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:
     statistics = _upstream((node.args[-1] for node in norms), lambda node: _expands(node) or mixes_learned(node))
     found = {
         "input scaling": set(nodes) - after_layer if after_layer else set(),
-        "could overflow": {
+        OVERFLOW: {
             *norms,
             *filter(_expands, nodes),
             *calls(program, *_ACCUMULATING),
@@ -96,7 +101,7 @@ def _makes_choice(node: Node) -> bool:
 
 
 def _upstream(roots: Iterable[Any], is_last: Callable[[Node], bool] = mixes_learned) -> set[Node]:
-    """`roots` and what feeds them, back to and including the nearest learned layers."""
+    """Return `roots` and the nodes that feed them, back to and including the nearest learned layers."""
     found, pending = set(), list(roots)
     while pending:
         node = pending.pop()
@@ -107,7 +112,7 @@ def _upstream(roots: Iterable[Any], is_last: Callable[[Node], bool] = mixes_lear
 
 
 def _image_skip(program: GraphModule) -> set[Node]:
-    """The paths from input to picture that pass the fewest learned layers: usually none.
+    """The nodes on those paths from input to picture that pass the fewest learned layers: usually none.
 
     Where that is most of the network, it has no skip, and only its first and last layers are kept.
     """

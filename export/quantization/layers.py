@@ -1,4 +1,4 @@
-"""Layers, and the tags that carry a decision on precision through the lowerings."""
+"""Finding the learned layers of a graph, and reading their arguments."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ WEIGHTED = (aten.convolution.default, aten.linear.default, DEFORM_CONV)
 
 
 def learned_layers(program: GraphModule) -> list[Node]:
-    """The nodes that have an input, trained weights and a bias as their first three arguments."""
+    """The convolutions and linear layers whose weights are trained parameters."""
     return [node for node in calls(program, *WEIGHTED) if is_learned(node.args[1]) and _has_fixed_bias(node)]
 
 
@@ -41,27 +41,23 @@ def is_transposed(layer: Node) -> bool:
 
 
 def is_plain_convolution(layer: Node) -> bool:
-    """2-D, not transposed, and in one group."""
+    """Whether the layer is a 2-D convolution that is not transposed and has one group."""
     is_flat = layer.target is aten.convolution.default and len(shape(layer)) == 4
     return is_flat and not is_transposed(layer) and arguments(layer)["groups"] == 1
 
 
 def mixes_learned(node: Node) -> bool:
-    """True of any product with trained weights, in whatever form."""
+    """Whether the node is a convolution or matrix product of any kind with trained weights as an operand."""
     return multiply_adds(node) > 0 and any(map(is_learned, node.all_input_nodes))
 
 
-def size(node: Node) -> int:
+def numel(node: Node) -> int:
     return math.prod(shape(node))
 
 
-def precision_of(node: Node) -> str:
-    return node.meta.get("custom", {}).get("precision", "fp32")
+def is_dequantize(node: Node) -> bool:
+    return str(node.target).startswith("quantized_decomposed.dequantize")
 
 
-def why_exact(node: Node) -> str:
-    return node.meta.get("custom", {}).get("exact", "")
-
-
-def tag(node: Node, **tags: str) -> None:
-    node.meta["custom"] = node.meta.get("custom", {}) | tags
+def is_quantize_or_dequantize(node: Node) -> bool:
+    return str(node.target).startswith("quantized_decomposed.")

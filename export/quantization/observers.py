@@ -1,4 +1,4 @@
-"""Running a graph while looking at what each node makes."""
+"""Running a graph while observing the result of each node."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +11,8 @@ Inputs = Sequence[Tensor]
 
 
 def watch(program: GraphModule, inputs: Inputs, look: Callable[[Node, Any], None]) -> list[Tensor]:
+    """Run `program`, calling `look(node, result)` after each node. Returns the outputs."""
+
     class Watcher(Interpreter):
         def run_node(self, node: Node) -> Any:
             result = super().run_node(node)
@@ -22,7 +24,7 @@ def watch(program: GraphModule, inputs: Inputs, look: Callable[[Node, Any], None
 
 
 def copy_of(program: GraphModule) -> GraphModule:
-    """Its nodes have the same names, and its constants the same memory."""
+    """Copy the graph. The copy's nodes keep their names and tags, and its constants share the original's memory."""
     graph = Graph()
     graph.output(graph.graph_copy(program.graph, {}))
     return GraphModule(program, graph)

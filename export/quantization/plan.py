@@ -1,7 +1,12 @@
-"""Deciding each node's precision once, on the captured graph, and writing it down after a target's lowerings."""
+"""The one place that decides each node's precision, from what the target can do.
 
+The plan tags the captured graph, and the lowerings carry the tags along. `write` then turns them into casts and Q/DQ
+nodes, or leaves them for the converter to read. `summarize` reads the manifest's table back from that final graph.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from functools import cached_property
 
 from torch.fx import GraphModule, Node
 
@@ -10,21 +15,22 @@ from burstport.description import OutputKind
 from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
-from ..graph import calls, module_name
+from ..graph import DEFORM_CONV, SCAN, calls, module_name
 from .budget import ASSUMED_PSNR, DropMeter, search
 from .calibration import Sample
 from .capabilities import INTEGER, QuantCapabilities
-from .choice import choose_int8
-from .equalization import balance_inputs
-from .half import find_too_large, write_fp16
-from .keep_fp32 import find_last_layers, find_unsafe_in_fp16, tag_exact
-from .layers import learned_layers, precision_of, size, tag, weight_of, why_exact
+from .choice import choose_int8, choose_palettized, takes_int8_weights
+from .equalization import equalize_inputs
+from .half import insert_casts, tag_for_casts, tag_for_whole_graph
+from .keep_fp32 import find_last_layers, tag_protected
+from .layers import WEIGHTED, is_dequantize, is_learned, learned_layers, numel, weight_of
 from .observers import copy_of
 from .ranges import Histograms
 from .region import find_region
+from .tags import float_type_of, layer_name, quantization_of, tag, why_fp32, why_protected
 
-# With no budget given, a network that int8 harms this much still has its worst layers kept in float.
-SAFETY_DROP = 1.0
+# With no budget given, a network that loses more decibels than this to int8 still has its worst layers kept in float.
+DEFAULT_MAX_DROP = 1.0
 
 
 class BudgetError(BurstportError):
@@ -36,89 +42,152 @@ class BudgetError(BurstportError):
 
 
 class PrecisionPlan:
-    """Tags `program`. `samples` calibrate int8, and are searched for values that would overflow fp16."""
+    """Decides the precision of each node of `program`, and tags it. Mutates `program`.
+
+    `samples` calibrate int8, and are searched for values that would overflow fp16. `kinds` describe the outputs.
+    """
 
     def __init__(
         self,
         program: GraphModule,
         precision: str,
-        arithmetic: QuantCapabilities,
+        capabilities: QuantCapabilities,
         samples: Sequence[Sample],
         kinds: Sequence[OutputKind],
         max_drop: float | None = None,
     ) -> None:
-        self.precision, self._program, self._arithmetic = precision, program, arithmetic
-        self._seen = Histograms([sample.inputs for sample in samples])
-        tag_exact(program)
-        self._alone: dict[Node, float] = {}
-        self._kept: list[Node] = []
-        self.simulation: GraphModule  # rounds as a target will, and has the captured graph's node names
-        drop = None
+        self.precision, self._capabilities, self._max_drop = precision, capabilities, max_drop
+        self._budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
+        self._uses_fp16 = precision not in INTEGER or capabilities.fp16_around_int8
+        self._inputs = [sample.inputs for sample in samples]
+        self._histograms = Histograms(self._inputs)
+        self._drop: float | None = None
+        self._assumed_psnr: float | None = None
+        self._drop_alone: dict[str, float] = {}  # by layer name, if the budget was searched
+        self._too_sensitive: set[str] = set()
+
+        tag_protected(program)
+        for layer in learned_layers(program):
+            tag(layer, layer=layer.name)
         if precision in INTEGER:
-            drop = self._decide_int8(samples, kinds, max_drop)
-        else:
-            self._decide_fp16()
-        assumed = drop is not None and any(sample.truth is None for sample in samples)
-        last = find_last_layers(program)
-        layers = [self._describe(layer, layer in last) for layer in learned_layers(program)]
-        self.summary = Quantization(layers, drop, max_drop, ASSUMED_PSNR if assumed else None)
+            self._tag_int8(program, samples, kinds)
+        elif precision == "palettized":
+            for layer in choose_palettized(program):
+                tag(layer, quantized=precision)
+        if self._uses_fp16 and capabilities.fp16 == "casts":
+            tag_for_casts(program, self._inputs)
+        self._captured = copy_of(program)  # the caller goes on to lower `program`
+
+    @cached_property
+    def simulation(self) -> GraphModule:
+        """The captured graph, with its node names, rounding much as the artifact will. Beside int8, floats are fp32."""
+        program = copy_of(self._captured)
+        if self.precision in INTEGER:
+            return self._insert_qdq(program)
+        if self._capabilities.fp16 == "whole-graph":
+            tag_for_whole_graph(program, self._inputs)
+        insert_casts(program, (*self._capabilities.fp32_only, DEFORM_CONV, SCAN))
+        return program
 
     def refuse_if_nothing_is_reduced(self) -> None:
-        if self._kept and len(self._kept) == len(self._alone):
-            mildest, budget = min(self._alone, key=self._alone.__getitem__), self.summary.max_drop
+        if self._too_sensitive and self._too_sensitive == self._drop_alone.keys():
+            summary = self.summarize(self.simulation)
+            drop, mildest = min((layer.drop, layer.module) for layer in summary.layers if layer.drop is not None)
             raise BudgetError(
-                f"{self.precision} cannot keep the loss within {SAFETY_DROP if budget is None else budget:g} dB: even "
-                f"{module_name(mildest) or 'the one layer'} alone loses {self._alone[mildest]:.2g} dB. "
-                "Allow more with --max-drop, or choose fp16.",
-                self.summary,
+                f"{self.precision} cannot keep the loss within {self._budget:g} dB: even "
+                f"{mildest or 'the one layer'} alone loses {drop:.2g} dB. Allow more with --max-drop, or choose fp16.",
+                summary,
             )
 
     def write(self, program: GraphModule) -> GraphModule:
-        """`program`, which may have been lowered since, as its tags say. It is used up."""
-        return self._write(program, self._arithmetic)
+        """Apply the plan to the lowered `program`, and return the graph to convert. Mutates `program`."""
+        if self.precision in INTEGER:
+            program = self._insert_qdq(program)
+        if self._uses_fp16 and self._capabilities.fp16 == "casts":
+            insert_casts(program, self._capabilities.fp32_only)
+        elif self._uses_fp16:
+            tag_for_whole_graph(program, self._inputs)
+        return program
 
-    def _simulate(self) -> GraphModule:
-        return self._write(copy_of(self._program), replace(self._arithmetic, casts=True, rounds_weights=True))
+    def summarize(self, written: GraphModule, undelegated_layers: Collection[str] = ()) -> Quantization:
+        """Report each layer's precision in `written`, a result of `write`.
 
-    def _write(self, program: GraphModule, arithmetic: QuantCapabilities) -> GraphModule:
-        if self.precision not in INTEGER:
-            return write_fp16(program, arithmetic) if arithmetic.casts else program
-        from .quantizer import write_int8  # torchao takes seconds to import
+        `undelegated_layers` names those that the converter left to the runtime's float kernels for the CPU.
+        """
+        lowered: dict[str, list[Node]] = defaultdict(list)
+        for node in calls(written):
+            lowered[layer_name(node)].append(node)
+        last, rows = find_last_layers(self._captured), []
+        for layer in learned_layers(self._captured):
+            name = layer_name(layer)
+            node = _main_node(lowered[name] or [layer])
+            precision = _precision_of(node)
+            if name in undelegated_layers and (precision != "fp16" or self._capabilities.fp16 == "whole-graph"):
+                precision, reason = "fp32", why_fp32(node) or "outside the delegate"
+            else:
+                reason = "" if precision == self.precision else self._why_not(layer, node, is_last=layer in last)
+            sizes = multiply_adds(layer), numel(weight_of(layer))
+            rows.append(Layer(module_name(layer), precision, reason, *sizes, self._drop_alone.get(name)))
+        return Quantization(rows, self._drop, self._max_drop, self._assumed_psnr)
 
-        return write_int8(program, self._seen, arithmetic)
+    def _insert_qdq(self, program: GraphModule) -> GraphModule:
+        from .quantizer import insert_qdq  # torchao takes seconds to import
 
-    def _decide_fp16(self) -> None:
-        large = dict.fromkeys(find_too_large(self._program, self._seen.samples), "could overflow")
-        unsafe = find_unsafe_in_fp16(self._program) | large
-        for node in calls(self._program):
-            if not why_exact(node):
-                tag(node, **({"exact": unsafe[node]} if node in unsafe else {"precision": "fp16"}))
-        self.simulation = self._simulate()
+        return insert_qdq(program, self._histograms, self._capabilities)
 
-    def _decide_int8(self, samples: Sequence[Sample], kinds: Sequence[OutputKind], max_drop: float | None) -> float:
-        meter = DropMeter(self._program, samples, kinds)
-        chosen = choose_int8(self._program, self.precision, self._arithmetic)
-        balance_inputs(self._program, chosen, self._arithmetic, self._seen.samples)
-        region = find_region(self._program, {x for x in chosen if chosen[x] == "int8"}, self._arithmetic)
-        self._seen.gather(self._program, {*region.reads, *(x for group in region.shared for x in group)})
+    def _tag_int8(self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind]) -> None:
+        meter = DropMeter(program, samples, kinds)
+        chosen = choose_int8(program, self.precision, self._capabilities)
+        equalize_inputs(program, chosen, self._capabilities, self._inputs)
+        region = find_region(program, {x for x in chosen if chosen[x] == "int8"}, self._capabilities)
+        self._histograms.gather(program, {*region.reads, *(x for group in region.shared for x in group)})
 
-        def reduce(layers: Collection[Node]) -> GraphModule:
+        def quantize_only(layers: Collection[Node]) -> None:
             for layer, precision in chosen.items():
-                tag(layer, precision=precision if layer in layers else "fp32")
-            return self._simulate()
+                tag(layer, quantized=precision if layer in layers else "")
 
-        if max_drop is None and (drop := meter(whole := reduce(chosen))) <= SAFETY_DROP:
-            self.simulation = whole
-            return drop
-        found = search(list(chosen), lambda x: meter(reduce(x)), SAFETY_DROP if max_drop is None else max_drop)
-        self._alone, self._kept = found.alone, found.kept
-        self.simulation = reduce(chosen.keys() - found.kept)
-        return found.drop
+        def drop_with(layers: Collection[Node]) -> float:
+            quantize_only(layers)
+            return meter(self._insert_qdq(copy_of(program)))
 
-    def _describe(self, layer: Node, is_last: bool) -> Layer:
-        precision = precision_of(layer)
-        reason = "too sensitive" if layer in self._kept else why_exact(layer)
-        if not reason and precision != self.precision:
-            reason = "makes the picture" if is_last and self.precision == "int8" else "too little to gain"
-        weights, alone = size(weight_of(layer)), self._alone.get(layer)
-        return Layer(module_name(layer), precision, reason, multiply_adds(layer), weights, alone)
+        self._assumed_psnr = ASSUMED_PSNR if any(sample.truth is None for sample in samples) else None
+        if self._max_drop is None and (drop := drop_with(chosen)) <= self._budget:
+            self._drop = drop
+            return
+        found = search(list(chosen), drop_with, self._budget)
+        quantize_only(chosen.keys() - found.kept)
+        self._drop, self._too_sensitive = found.drop, set(map(layer_name, found.kept))
+        self._drop_alone = {layer_name(layer): drop for layer, drop in found.alone.items()}
+
+    def _why_not(self, layer: Node, lowered: Node, *, is_last: bool) -> str:
+        """Say why a captured `layer`, whose work the node `lowered` does, is not in the bundle's precision."""
+        if layer_name(layer) in self._too_sensitive:
+            return "too sensitive"
+        if self.precision == "fp16":
+            return why_fp32(lowered)
+        if reason := why_protected(layer) or why_fp32(lowered):
+            return reason
+        if self.precision == "int8" and is_last and self._capabilities.int8_outputs:
+            return "makes the picture"
+        has_kernel = {
+            "int8": self._capabilities.has_int8_kernel(layer),
+            "int8-weights": takes_int8_weights(layer, self._capabilities),
+        }
+        if quantization_of(layer) == self.precision or not has_kernel.get(self.precision, True):
+            return f"no {self.precision} kernel"
+        return "too little to gain"
+
+
+def _main_node(nodes: list[Node]) -> Node:
+    """Of the nodes that one layer was lowered to, the one that does most of the multiplying by its weights."""
+
+    def rank(node: Node) -> tuple[bool, int]:
+        return any(is_learned(x) or is_dequantize(x) for x in node.all_input_nodes), multiply_adds(node)
+
+    return max(nodes, key=rank)
+
+
+def _precision_of(node: Node) -> str:
+    if node.target in WEIGHTED and (is_dequantize(weight_of(node)) or quantization_of(node) == "palettized"):
+        return quantization_of(node)
+    return float_type_of(node)

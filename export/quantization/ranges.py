@@ -1,4 +1,4 @@
-"""From what the calibration inputs put through a graph, to the scale and zero point of each int8 tensor."""
+"""Choosing the scale and zero point of each int8 tensor, from its histograms on the calibration inputs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ..graph import value
 from .capabilities import QuantCapabilities
 from .layers import bias_of, is_transposed, source_of, weight_of
 from .observers import Inputs, watch
-from .region import ADD, MUL, Region
+from .region import ADD, MUL, Int8Region
 
 BINS = 1024
 # Clipping spoils one edge or highlight, where it shows, and new pictures clip more than those calibrated on.
@@ -23,14 +23,19 @@ MIN_SCALE = 1e-9
 
 @dataclass(frozen=True)
 class QParams:
-    """The 256 values scale · (n − zero), for n from −128 to 127."""
+    """Quantization parameters: the int8 value n stands for scale · (n − zero_point)."""
 
     scale: float
-    zero: int
+    zero_point: int
+
+    @classmethod
+    def starting_at(cls, low: float, scale: float) -> "QParams":
+        """The parameters with this `scale` for which −128 stands for about `low`."""
+        return cls(scale, min(round(-low / scale), 255) - 128)
 
 
 class Histograms:
-    """Of each tensor, over the calibration inputs. They go by name, so they hold for copies of the graph."""
+    """Each tensor's histograms on the calibration inputs. They are kept by node name, to serve graph copies."""
 
     def __init__(self, samples: Sequence[Inputs]) -> None:
         self.samples = samples
@@ -51,7 +56,7 @@ class Histograms:
 
 
 def histogram(x: Tensor) -> Tensor:
-    """(2, bins): values, and the share of `x` at each."""
+    """Return a (2, bins) tensor: the value of each bin that is not empty, and the share of `x` in it."""
     low, high = (end.item() for end in x.aminmax())
     if not high - low < torch.inf:
         raise BurstportError("A calibration input makes NaN or infinity inside the network. Leave that input out.")
@@ -60,7 +65,7 @@ def histogram(x: Tensor) -> Tensor:
 
 
 def best_range(histograms: list[Tensor], *, symmetric: bool) -> tuple[float, float]:
-    """The range, with 0 in it, at which clipping and rounding together do the least harm."""
+    """Return the (low, high) range, with 0 in it, that minimizes clipping error plus rounding error."""
     values, shares = torch.cat(histograms, 1).double()
     fractions, weights = torch.logspace(0, -2, 64, dtype=torch.double), CLIPPING_PENALTY * shares / shares.sum()
 
@@ -78,31 +83,32 @@ def best_range(histograms: list[Tensor], *, symmetric: bool) -> tuple[float, flo
     return -lows[low].item(), highs[high].item()
 
 
-def choose_grids(
-    program: GraphModule, region: Region, seen: Histograms, arithmetic: QuantCapabilities
+def choose_qparams(
+    program: GraphModule, region: Int8Region, histograms: Histograms, capabilities: QuantCapabilities
 ) -> dict[Node, QParams]:
-    symmetric = arithmetic.activations == "symmetric"
+    """Return the quantization parameters of every int8 tensor in `region`."""
+    symmetric = capabilities.activations == "symmetric"
     group_of = {node: at for at, group in enumerate(region.shared) for node in group}
-    seen.gather(program, group_of)
-    ranges = [best_range(seen.of(group), symmetric=symmetric) for group in region.shared]
+    histograms.gather(program, group_of)
+    ranges = [best_range(histograms.of(group), symmetric=symmetric) for group in region.shared]
     scales = [max((high - low) / (254 if symmetric else 255), MIN_SCALE) for low, high in ranges]
 
     # Integer kernels rescale by a limited factor, which a branch that is dead or switched off would exceed.
-    for node, operands in [*region.reads.items(), *reversed(region.reads.items())] if region.writes else ():
+    for node, operands in [*region.reads.items(), *reversed(region.reads.items())]:
         result, given = group_of[region.result_of(node)], [group_of[x] for x in operands]
         if node in region.layers:
-            coarsest = weight_scales(node, arithmetic.largest_weight).max().item()
+            coarsest = weight_scales(node, capabilities.max_weight).max().item()
             scales[result] = max(scales[result], scales[given[0]] * coarsest / 128)
         elif node.target is MUL:
             scales[result] = max(scales[result], scales[given[0]] * scales[given[1]] / 128)
         for at in given if node.target is ADD else ():
             scales[result], scales[at] = max(scales[result], scales[at] / 128), max(scales[at], scales[result] / 512)
 
-    grids = [
-        QParams(scale, 0 if symmetric else min(round(-low / scale), 255) - 128)
+    qparams = [
+        QParams(scale, 0) if symmetric else QParams.starting_at(low, scale)
         for scale, (low, _) in zip(scales, ranges, strict=True)
     ]
-    return {node: grids[at] for node, at in group_of.items()}
+    return {node: qparams[at] for node, at in group_of.items()}
 
 
 def channel_axis(layer: Node) -> int:
@@ -110,14 +116,17 @@ def channel_axis(layer: Node) -> int:
 
 
 def weight_scales(layer: Node, levels: int) -> Tensor:
-    """One for each output channel, which puts its largest weight at ±`levels`."""
-    largest = value(weight_of(layer)).movedim(channel_axis(layer), 0).flatten(1).abs().amax(1)
-    return (largest / levels).clamp(min=MIN_SCALE)
+    return channel_scales(value(weight_of(layer)).movedim(channel_axis(layer), 0), levels)
 
 
-def integer_weight_scales(layer: Node, region: Region, grids: dict[Node, QParams], levels: int) -> Tensor:
-    """Raised where a channel's weights are so small that its int32 bias or its rescaling would overflow."""
-    scales, step = weight_scales(layer, levels), grids[source_of(layer)].scale
+def channel_scales(weight: Tensor, levels: int) -> Tensor:
+    """One scale for each output channel, along axis 0, which puts that channel's largest weight at ±`levels`."""
+    return (weight.flatten(1).abs().amax(1) / levels).clamp(min=MIN_SCALE)
+
+
+def integer_weight_scales(layer: Node, region: Int8Region, qparams: dict[Node, QParams], levels: int) -> Tensor:
+    """Like `weight_scales`, but raised where a channel's int32 bias or its requantization would overflow."""
+    scales, step = weight_scales(layer, levels), qparams[source_of(layer)].scale
     if bias_of(layer) is not None:
         scales = torch.maximum(scales, value(bias_of(layer)).abs() / (step * 2**30))
-    return scales.clamp(min=grids[region.result_of(layer)].scale / (step * 2**30)) if region.writes else scales
+    return scales.clamp(min=qparams[region.result_of(layer)].scale / (step * 2**30))

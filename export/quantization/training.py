@@ -18,9 +18,9 @@ from ..lowerings import lower
 from .capabilities import QuantCapabilities
 from .choice import PLAIN_LAYERS, choose_int8
 from .equalization import channel_peaks, input_gains, reads_floats
-from .keep_fp32 import tag_exact
+from .keep_fp32 import tag_protected
 from .observers import Inputs
-from .ranges import MIN_SCALE, best_range, histogram
+from .ranges import MIN_SCALE, QParams, best_range, channel_scales, histogram
 from .region import find_region
 
 
@@ -28,26 +28,32 @@ from .region import find_region
 class _Role:
     """Where a layer stands in the exported graph."""
 
-    enters: bool
-    before_relu: bool
+    reads_floats: bool  # so export may equalize its input
+    before_relu: bool  # so its result is quantized to the ReLU's range
 
 
-class _Rounding:
-    """To 256 levels. Gradients pass through the rounding, and stop where a value is clipped."""
+class _FakeQuantize:
+    """Rounds an activation to int8 and back. Gradients pass straight through, except where a value is clipped."""
 
-    def __init__(self, seen: list[Tensor], gains: Tensor | None) -> None:
-        gain = seen[0].new_ones(()) if gains is None else gains
-        low, high = best_range([histogram(x * gain) for x in seen], symmetric=False)
-        scale = max((high - low) / 255, MIN_SCALE)
-        self.step, self.lowest = scale / gain, round(low / scale)
+    def __init__(self, samples: list[Tensor], gains: Tensor | float = 1.0) -> None:
+        low, high = best_range([histogram(x * gains) for x in samples], symmetric=False)
+        self.gains, self.qparams = gains, QParams.starting_at(low, max((high - low) / 255, MIN_SCALE))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (_round((x.float() / self.step).clamp(self.lowest, self.lowest + 255)) * self.step).to(x.dtype)
+        scale, zero_point = self.qparams.scale, self.qparams.zero_point
+        rounded = torch.fake_quantize_per_tensor_affine(x.float() * self.gains, scale, zero_point, -128, 127)
+        return (rounded / self.gains).to(x.dtype)
+
+
+def _fake_quantize_weight(weight: Tensor) -> Tensor:
+    scales = channel_scales(weight.detach(), 127)
+    zero_points = torch.zeros_like(scales, dtype=torch.int32)
+    return torch.fake_quantize_per_channel_affine(weight, scales, zero_points, 0, -127, 127)
 
 
 @contextmanager
 def fake_quantize(network: Network, batches: Sequence[Inputs]) -> Iterator[None]:
-    """Simulate int8 in place, with ranges from `batches` of arguments. The state_dict keeps its keys."""
+    """Make `network` simulate int8 inside this context, calibrated on `batches`. Its state_dict keeps its keys."""
     roles = _int8_layers(network)
     inputs, results = _record(network, roles, batches)
     with ExitStack() as hooks:
@@ -64,7 +70,7 @@ def _int8_layers(network: Network) -> dict[nn.Module, _Role]:
     for entry, own in zip(spare.entry_points().values(), network.entry_points().values(), strict=True):
         program = capture(entry.module, entry.make_inputs(Scene()))
         lower(program, PLAIN_LAYERS)
-        tag_exact(program)
+        tag_protected(program)
         chosen = choose_int8(program, "int8", QuantCapabilities())
         region = find_region(program, {layer for layer in chosen if chosen[layer] == "int8"}, QuantCapabilities())
         for node in region.layers:
@@ -92,14 +98,12 @@ def _record(
 
 def _simulate(layer: nn.Module, role: _Role, inputs: list[Tensor], results: list[Tensor], hooks: ExitStack) -> None:
     weight = layer.get_parameter("weight")
-    gains = input_gains(list(map(channel_peaks, inputs)), weight.detach()) if role.enters else None
-    round_input, round_result = _Rounding(inputs, gains), _Rounding(results, None)
+    gains = input_gains(list(map(channel_peaks, inputs)), weight.detach()) if role.reads_floats else None
     gain = 1.0 if gains is None else gains
+    round_input, round_result = _FakeQuantize(inputs, gain), _FakeQuantize(results)
 
     def before(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
-        largest = (weight.detach() / gain).abs().amax(tuple(range(1, weight.dim())), keepdim=True)
-        step = (largest / 127).clamp(min=MIN_SCALE) * gain
-        vars(layer)["weight"] = _round(weight / step) * step  # hides the parameter for this one call
+        vars(layer)["weight"] = _fake_quantize_weight(weight / gain) * gain  # hides the parameter for this one call
         return round_input(args[0])
 
     def after(_: nn.Module, args: tuple[Tensor, ...], result: Tensor | None) -> Tensor | None:
@@ -108,7 +112,3 @@ def _simulate(layer: nn.Module, role: _Role, inputs: list[Tensor], results: list
 
     hooks.enter_context(layer.register_forward_pre_hook(before))
     hooks.enter_context(layer.register_forward_hook(after, always_call=True))
-
-
-def _round(x: Tensor) -> Tensor:
-    return x + (x.round() - x).detach()

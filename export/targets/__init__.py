@@ -1,4 +1,4 @@
-"""Where a graph can go. To add a target, write its module and list it here."""
+"""The export targets. To add one, write its module and add a line to `TARGET_MODULES`."""
 
 import importlib
 
@@ -6,7 +6,7 @@ from burstport.errors import BurstportError
 
 from .target import Converted, Target
 
-# Each module has a dict `TARGETS` with these names.
+# The module that defines each target, in its dict `TARGETS`. It is imported only when that target is asked for.
 TARGET_MODULES = {
     "executorch": "xnnpack",
     "executorch-vulkan": "vulkan",

@@ -1,9 +1,12 @@
-"""What GPUs and NPUs have in common: their lowerings, and what they must not compute in fp16."""
+"""The lowerings that GPU and NPU targets share."""
+
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Node
 
-from ..graph import aten, calls, is_float, shape
+from ..graph import aten, shape
 from ..lowerings import (
     Lowering,
     assignment,
@@ -22,10 +25,8 @@ from ..lowerings import (
     scan,
     windows,
 )
-from ..quantization.half import find_too_large
-from ..quantization.keep_fp32 import find_exact
-from ..quantization.layers import mixes_learned, tag
-from .target import ConversionJob
+from ..lowerings.rewriting import lowering
+from ..quantization.tags import quantization_of
 
 # A 3×3 kernel within one pixel. Shifted copies need no positions, which fp16 would round, and no lookups.
 MAX_COPIES = 81
@@ -36,12 +37,24 @@ def _is_awkward_softmax(node: Node) -> bool:
     return rank > folding.RANK or node.args[1] not in (-1, rank - 1)
 
 
-def accelerator_lowerings(*own: Lowering, most_copies: int = MAX_COPIES) -> tuple[Lowering, ...]:
-    """A target's `own` lowerings see tensors that have already been refolded."""
+def _is_int8_conv1d(node: Node) -> bool:
+    return len(shape(node)) == 3 and quantization_of(node) == "int8"
+
+
+@lowering("int8-conv1d", aten.convolution.default, when=_is_int8_conv1d)
+def int8_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Run a 1-D convolution as a 2-D one of height 1, for delegates whose int8 kernels are 2-D only."""
+    stride, padding, dilation, transposed, output_padding, groups = settings
+    geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
+    return torch.convolution(x[:, :, None], weight[:, :, None], bias, *geometry).flatten(2)
+
+
+def accelerator_lowerings(*own: Lowering, max_copies: int = MAX_COPIES) -> tuple[Lowering, ...]:
+    """The shared lowerings, with a target's `own` placed after those that limit each tensor's rank and sides."""
     return (
-        deform.deform_conv_shifts(most_copies),
+        deform.deform_conv_shifts(max_copies),
         grids.deform_conv_grid,
-        offsets.warp_offsets(most_copies),
+        offsets.warp_offsets(max_copies),
         grids.warp_inside,
         scan.scan_lanes,
         matmul.attention,
@@ -80,27 +93,3 @@ def accelerator_lowerings(*own: Lowering, most_copies: int = MAX_COPIES) -> tupl
         folding.fold_permute,
         folding.reshape_once,
     )
-
-
-def mark_fp32(job: ConversionJob) -> bool:
-    """Tag the nodes that fp16 would make wrong, and not merely noisy, and say whether there are any.
-
-    Each one takes the work off an fp16 accelerator and back, so these are fewer than a CPU keeps in fp32. They are
-    found after lowering, when bounded sampling has no positions left.
-    """
-    if job.precision == "fp32":
-        return False
-    reasons = find_exact(job.program)
-    marked = {
-        node for node in reasons if reasons[node] in ("sampling positions", "indices") and not mixes_learned(node)
-    }
-    marked |= find_too_large(job.program, [list(map(torch.from_numpy, inputs)) for inputs in job.examples])
-    for node in calls(job.program):
-        if node in marked or (not is_float(node) and marked.intersection(node.all_input_nodes)):
-            marked.add(node)
-            tag(node, kept="fp32")
-    return bool(marked)
-
-
-def needs_fp32(node: Node) -> bool:
-    return node.meta.get("custom", {}).get("kept") == "fp32"

@@ -10,17 +10,18 @@ from torch.fx import Node
 
 from burstport.bundle import UndelegatedOp
 from burstport.errors import BurstportError, require
+from burstport.executorch_internals import unchecked_edge_config
 
 from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
 from ..lowerings.folding import MAX_AXIS
 from ..quantization.capabilities import QuantCapabilities
-from ..quantization.layers import why_exact
-from .accelerators import accelerator_lowerings, mark_fp32, needs_fp32
+from ..quantization.tags import is_pinned_to_fp32, quantization_of, uses_fp16
+from .accelerators import accelerator_lowerings
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 
-HIGHEST_RANK = 5
+MAX_RANK = 5
 _LAYERS = ("conv", "conv_transpose", "linear")
 _LOOKUPS = (
     aten.embedding.default,
@@ -36,7 +37,7 @@ def convert(job: ConversionJob) -> Converted:
     from ...runtime.runners.coreml import ct
 
     _refuse_high_ranks(job)
-    mark_fp32(job)
+    is_half = uses_fp16(job.program)
     exported = to_exported_program(job.program).run_decompositions({aten.alias.default: torch.clone})
     # Of all that a node knows, each operator made from it remembers only its stack trace.
     origins: dict[str, Node] = {node.name: node for node in exported.graph.nodes}
@@ -49,47 +50,47 @@ def convert(job: ConversionJob) -> Converted:
         names = op.scopes.get(ct.converters.mil.mil.scope.ScopeSource.EXIR_STACK_TRACE, [])
         return [origins[name] for name in names if name in origins]
 
-    half = ct.transform.FP16ComputePrecision(lambda op: not any(map(needs_fp32, origin(op))))
+    half = ct.transform.FP16ComputePrecision(lambda op: not any(map(is_pinned_to_fp32, origin(op))))
     with without_native_log():  # its progress bars
         model = ct.convert(
             exported,
             inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
             outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
-            compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else half,
+            compute_precision=half if is_half else ct.precision.FLOAT32,
             minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
             skip_model_load=True,
         )
         operations = [op for op in model._mil_program.functions["main"].operations if "const" not in op.op_type]
         nodes = {op.outputs[0].name: next(map(module_name, origin(op)), "") for op in operations}
         if job.precision == "palettized":
-            layers = [op for op in operations if op.op_type in _LAYERS and not any(map(why_exact, origin(op)))]
+            layers = [op for op in operations if op.op_type in _LAYERS and any(map(quantization_of, origin(op)))]
             model = _palettize(model, [op.name for op in layers], int(job.options["palette_bits"]))
     _describe(model, job)
     model.save(str(job.path))
     off = [op for op in operations if job.precision != "fp32" and _leaves_neural_engine(op)]
-    strays = Counter((op.op_type, nodes[op.outputs[0].name]) for op in off)
-    return Converted(nodes, outside_delegate=[UndelegatedOp(*key, count) for key, count in strays.items()])
+    counts = Counter((op.op_type, nodes[op.outputs[0].name]) for op in off)
+    return Converted(nodes, outside_delegate=[UndelegatedOp(*key, count) for key, count in counts.items()])
 
 
 def _dtype(name: str) -> Any:
-    """Core ML's inputs and outputs have no wider integer, and no boolean."""
+    """The type of an input or output in Core ML, which has no int64 and no boolean there."""
     return np.float32 if name.startswith("float") else np.int32
 
 
 def _palettize(model: Any, layers: list[str], bits: int) -> Any:
-    """Only the named `layers`: a fixed filter or the image skip would put its error straight into the picture."""
+    """Replace the weights of the named `layers`, whatever their size, by k-means palettes."""
     import coremltools.optimize.coreml as optimize
 
-    palettes = dict.fromkeys(layers, optimize.OpPalettizerConfig("kmeans", bits))
+    palettes = dict.fromkeys(layers, optimize.OpPalettizerConfig("kmeans", bits, weight_threshold=0))
     return optimize.palettize_weights(model, optimize.OptimizationConfig(op_name_configs=palettes))
 
 
 def _refuse_high_ranks(job: ConversionJob) -> None:
-    """Inside the network, lowerings bring the rank down."""
+    """Refuse an input or output with too many axes. Inside the network, lowerings bring the rank down."""
     for spec in (*job.inputs, *job.outputs):
-        if len(spec.shape) > HIGHEST_RANK:
+        if len(spec.shape) > MAX_RANK:
             raise BurstportError(
-                f"Core ML takes at most {HIGHEST_RANK} axes, and {spec.name} has {len(spec.shape)}. "
+                f"Core ML takes at most {MAX_RANK} axes, and {spec.name} has {len(spec.shape)}. "
                 "Flatten it, and reshape it inside the network."
             )
 
@@ -104,7 +105,7 @@ def _describe(model: Any, job: ConversionJob) -> None:
 
 
 def _leaves_neural_engine(op: Any) -> bool:
-    """By its published limits. Only Core ML's compute plan, on Apple's hardware, is certain."""
+    """Whether `op` exceeds the Neural Engine's published limits. Only Core ML's compute plan is certain."""
     from coremltools.converters.mil.mil import types
 
     if op.op_type == "cast":
@@ -121,20 +122,29 @@ def convert_delegate(job: ConversionJob) -> Converted:
         from executorch.backends.apple.coreml.compiler import CoreMLBackend
         from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 
-    from .half_partitioner import HalfPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    from .partitioner import FilteredPartitioner
 
     _refuse_high_ranks(job)
     specs = CoreMLBackend.generate_compile_specs(
         minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
-        compute_precision=ct.precision.FLOAT32 if job.precision == "fp32" else ct.precision.FLOAT16,
+        compute_precision=ct.precision.FLOAT16 if uses_fp16(job.program) else ct.precision.FLOAT32,
     )
     partitioner = CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)
     with without_native_log():
-        converted = write_program(job, HalfPartitioner(partitioner) if mark_fp32(job) else partitioner)
+        edge = to_edge_transform_and_lower(
+            to_exported_program(job.program),
+            partitioner=[FilteredPartitioner(partitioner, is_pinned_to_fp32)],
+            compile_config=unchecked_edge_config(),
+        )
+        converted = write_program(edge, job)
     # The delegate takes these, but Core ML then runs them off the Neural Engine.
-    lookups = [node for node in calls(job.program, *_LOOKUPS) if job.precision != "fp32" and not needs_fp32(node)]
-    strays = Counter((operator_name(node), module_name(node)) for node in lookups)
-    converted.outside_delegate.extend(UndelegatedOp(*key, count) for key, count in strays.items())
+    lookups = [
+        node for node in calls(job.program, *_LOOKUPS) if job.precision != "fp32" and not is_pinned_to_fp32(node)
+    ]
+    counts = Counter((operator_name(node), module_name(node)) for node in lookups)
+    converted.outside_delegate.extend(UndelegatedOp(*key, count) for key, count in counts.items())
     return converted
 
 
@@ -148,7 +158,7 @@ def check(precision: str, options: dict[str, str]) -> None:
 _SHARED: dict[str, Any] = {
     "lowerings": accelerator_lowerings(),
     "check": check,
-    "arithmetic": QuantCapabilities(casts=False),
+    "capabilities": QuantCapabilities(fp16="whole-graph", fp16_around_int8=True),
 }
 _PRECISIONS = ("fp16", "fp32", "int8", "int8-weights")
 _OPTIONS: dict[str, tuple[str, ...]] = {"minimum_ios": ("17", "16", "18", "26")}

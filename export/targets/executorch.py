@@ -8,24 +8,18 @@ import torch
 
 from burstport.bundle import UndelegatedOp
 
-from ..graph import module_name, operator_name, to_exported_program
+from ..graph import module_name, operator_name
+from ..quantization.tags import layer_name
 from .target import ConversionJob, Converted
 
-
-def write_program(job: ConversionJob, partitioner: Any) -> Converted:
-    from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-
-    edge = to_edge_transform_and_lower(
-        to_exported_program(job.program),
-        partitioner=[partitioner],
-        compile_config=EdgeCompileConfig(_check_ir_validity=False),
-    )
-    return finish_program(edge, job)
+_LAYER_OPERATORS = ("aten.convolution", "aten.linear", "aten.addmm", "aten.mm", "aten.bmm")
 
 
-def finish_program(edge: Any, job: ConversionJob) -> Converted:
-    """Plan the memory of a partitioned edge program, write it, and say what its delegate left to the CPU."""
+def write_program(edge: Any, job: ConversionJob) -> Converted:
+    """Plan the memory of a partitioned edge program, write it, and report what its delegate left to the CPU."""
     from executorch.exir import ExecutorchBackendConfig
+
+    from ...runtime.runners.replays.program import missing_kernels
 
     module = edge.exported_program().graph_module
     calls = [n for n in module.graph.nodes if n.op == "call_function" and n.target is not operator.getitem]
@@ -38,10 +32,14 @@ def finish_program(edge: Any, job: ConversionJob) -> Converted:
         if node.op == "call_function"
     ]
     nodes = {node.name: module_name(node) for node in inside + outside}
-    strays = Counter((operator_name(node), module_name(node)) for node in outside)
+    counts = Counter((operator_name(node), module_name(node)) for node in outside)
+    layers = frozenset(layer_name(node) for node in outside if operator_name(node) in _LAYER_OPERATORS)
 
     program = edge.to_executorch(ExecutorchBackendConfig())
+    plan = program.executorch_program.execution_plan[0]
+    if missing := missing_kernels(plan):
+        raise NotImplementedError(f"the runtime has no kernel for {missing[0]}")
     with job.path.open("wb") as file:
         program.write_to_file(file)
-    arena = sum(program.executorch_program.execution_plan[0].non_const_buffer_sizes)
-    return Converted(nodes, len(delegates), [UndelegatedOp(*key, count) for key, count in strays.items()], arena)
+    undelegated = [UndelegatedOp(*key, count) for key, count in counts.items()]
+    return Converted(nodes, len(delegates), undelegated, sum(plan.non_const_buffer_sizes), layers)

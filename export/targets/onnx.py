@@ -4,13 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
 
 from burstport.errors import BurstportError
 
-from ..graph import DEFORM_CONV, to_exported_program
-from ..lowerings import Lowering, constants, deform, grids, indexing, layouts, matmul, only, scan, warp, windows
+from ..graph import DEFORM_CONV, add_call, aten, calls, tidy, to_exported_program
+from ..lowerings import (
+    Lowering,
+    constants,
+    deform,
+    grids,
+    indexing,
+    layouts,
+    made_by,
+    matmul,
+    only,
+    scan,
+    warp,
+    windows,
+)
 from ..quantization.capabilities import QuantCapabilities
-from ..quantization.onnx_runtime import shield_float_layers
+from ..quantization.layers import WEIGHTED, is_dequantize, source_of
+from ..quantization.tags import quantization_of
 from .target import ConversionJob, Converted, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
@@ -20,7 +35,13 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     "deform": {"native": (), "rows": (deform.deform_conv_rows,), "grid": (grids.deform_conv_grid,)},
     "warp": {"native": (), "rows": (warp.warp_rows,)},
 }
-_MOVERS = {"scan-lanes", "overlapping-windows", "sliding-windows", "deform-conv-rows", "warp-rows"}
+_MOVERS = (
+    scan.scan_lanes,
+    windows.overlapping_windows,
+    windows.sliding_windows,
+    deform.deform_conv_rows,
+    warp.warp_rows,
+)
 LOWERINGS = (
     scan.scan_lanes,
     constants.repeated_constant,
@@ -31,13 +52,31 @@ LOWERINGS = (
     windows.pixel_unshuffle,  # SpaceToDepth, which exporters use for it, orders the channels differently
     indexing.single_part,
     # The network's own moves are left to ONNX Runtime, whose optimizer does better with them as they are.
-    only(layouts.fuse_layouts(max_rank=6), lambda node: _MOVERS.intersection(node.meta.get("lowered_by", ()))),
+    only(layouts.fuse_layouts(max_rank=6), lambda node: made_by(node, *_MOVERS)),
 )
+# ONNX Runtime carries a dequantization through these.
+_TRANSPARENT = {aten.reshape.default, aten.permute.default, aten.slice.Tensor, aten.max_pool2d.default}
 
 
 def convert_for_runtime(job: ConversionJob) -> Converted:
-    shield_float_layers(job.program)
+    _shield_float_layers(job.program)
     return convert(job)
+
+
+def _shield_float_layers(program: GraphModule) -> None:
+    """Put a clamp that changes no value before each float layer that reads a DQ.
+
+    Without it, ONNX Runtime would quantize any layer that lies between two int8 ones.
+    """
+    for layer in calls(program, *WEIGHTED):
+        source = source_of(layer)
+        while source.target in _TRANSPARENT:
+            source = source_of(source)
+        if quantization_of(layer) != "int8" and is_dequantize(source):
+            with program.graph.inserting_before(layer):
+                bounds = torch.finfo().min / 2, torch.finfo().max / 2
+                layer.update_arg(0, add_call(program.graph, aten.clamp.default, (source_of(layer), *bounds), layer))
+    tidy(program)
 
 
 def convert(job: ConversionJob) -> Converted:
@@ -107,7 +146,7 @@ PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
 # On x86, ONNX Runtime's integer kernels take unsigned activations. It drops a ReLU, and so fuses the layer before
 # it, only where that result's range starts at 0. Without VNNI, two products of weights above 64 can saturate.
-ARITHMETIC = QuantCapabilities(activations="uint8", largest_weight=64, concat_shares_range=False)
+CAPABILITIES = QuantCapabilities(activations="uint8", max_weight=64, concat_shares_qparams=False)
 
 TARGETS = {
     "onnx": Target(
@@ -118,7 +157,7 @@ TARGETS = {
         PRECISIONS,
         LOWERINGS,
         convert_for_runtime,
-        arithmetic=ARITHMETIC,
+        capabilities=CAPABILITIES,
         forms=FORMS,
     )
 }

@@ -8,24 +8,24 @@ to QNN's stock Quantize or Dequantize, so the phone needs nothing new.
 from typing import Any
 
 import torch
-from executorch.backends.qualcomm._passes import LayoutTransform
 from executorch.backends.qualcomm.builders.node_visitor import NodeVisitor
 from executorch.backends.qualcomm.builders.node_visitor_manager import register_node_visitor
 from executorch.backends.qualcomm.builders.qnn_constants import QNN_OP_PACKAGE_NAME_QTI_AISW, OpDequantize, OpQuantize
 from executorch.backends.qualcomm.python import PyQnnManagerAdaptor as qnn
 from executorch.backends.qualcomm.utils.constants import QCOM_QUANT_ATTRS
-from executorch.exir.dialects._ops import ops
 from torch import Tensor
-from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401 - registers the three below
 from torch.fx import GraphModule, Node
+
+from burstport.executorch_internals import QnnLayoutTransform, edge_ops
+from burstport.torch_internals import quantized_operators
 
 from ..graph import add_call, add_constant, aten, calls, is_constant, tidy, value
 from ..quantization.layers import bias_of
 from ..quantization.region import ADD, CAT, RELU
 
-QUANTIZE = torch.ops.quantized_decomposed.quantize_per_tensor.default
-DEQUANTIZE = torch.ops.quantized_decomposed.dequantize_per_tensor.default
-DEQUANTIZE_CHANNELS = torch.ops.quantized_decomposed.dequantize_per_channel.default
+QUANTIZE = quantized_operators().quantize_per_tensor.default
+DEQUANTIZE = quantized_operators().dequantize_per_tensor.default
+DEQUANTIZE_CHANNELS = quantized_operators().dequantize_per_channel.default
 LAYERS = (aten.convolution.default, aten.linear.default)
 
 
@@ -35,7 +35,7 @@ def change_type(x: Tensor) -> Tensor:
 
 
 change_type.register_fake(torch.empty_like)
-LayoutTransform.layout_agnostic_ops.add(ops.edge.burstport.change_type.default)
+QnnLayoutTransform.layout_agnostic_ops.add(edge_ops.burstport.change_type.default)
 
 
 @register_node_visitor
@@ -94,7 +94,7 @@ def _insert(target: Any, source: Any, settings: tuple[Any, ...], readers: list[N
 
 
 def _round_bias(layer: Any) -> None:
-    """The NPU adds it to the integer sums."""
+    """Quantize the layer's bias to int32, since the NPU adds it to the integer sums."""
     scales = layer.args[0].args[1] * value(layer.args[1].args[1]).double()
     limits = torch.iinfo(torch.int32)
     whole = (value(bias_of(layer)) / scales).round().clamp(limits.min, limits.max).int()

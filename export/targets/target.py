@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from torch.fx import GraphModule
 
 from burstport.bundle import TensorSpec, UndelegatedOp
@@ -23,7 +22,6 @@ class ConversionJob:
     precision: str
     options: dict[str, str]  # the target's own, with its defaults filled in
     path: Path
-    examples: list[list[np.ndarray]] = field(default_factory=list)  # the inputs of each golden case
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,7 @@ class Converted:
     delegate_calls: int | None = None
     outside_delegate: list[UndelegatedOp] = field(default_factory=list)
     arena_bytes: int | None = None
+    undelegated_layers: frozenset[str] = frozenset()  # the learned layers in `outside_delegate`, by `layer` tag
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,9 @@ class Target:
     lowerings: Sequence[Lowering]
     convert: Callable[[ConversionJob], Converted]
     options: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what a user may choose, the default first
-    arithmetic: QuantCapabilities = field(default_factory=QuantCapabilities)
+    capabilities: QuantCapabilities = field(default_factory=QuantCapabilities)
     check: Callable[[str, dict[str, str]], None] = lambda precision, options: None  # refuses what cannot work
+    tools: Callable[[], dict[str, str]] = dict  # for the manifest: versions of compilers that are not in `packages`
     # Options that choose between forms of one operator: each choice's lowerings go ahead of the rest.
     forms: dict[str, dict[str, Sequence[Lowering]]] = field(default_factory=dict)
 
@@ -55,5 +55,6 @@ class Target:
         self.options.update({name: tuple(choices) for name, choices in self.forms.items()})
 
     def lowerings_for(self, options: dict[str, str]) -> list[Lowering]:
+        """The lowerings to apply, in order, given the user's choice of forms in `options`."""
         chosen = (choices[options.get(name, next(iter(choices)))] for name, choices in self.forms.items())
         return [rule for rules in (*chosen, self.lowerings) for rule in rules]

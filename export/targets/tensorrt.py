@@ -5,6 +5,11 @@ from .accelerators import accelerator_lowerings
 from .onnx import convert
 from .target import Target
 
+# An int8 layer writes int8 where a Q follows it, and floats where none does.
+CAPABILITIES = QuantCapabilities(
+    activations="symmetric", int8_outputs=False, weight_only="unsupported", fp16_around_int8=True
+)
+
 TARGETS = {
     "tensorrt": Target(
         "tensorrt",
@@ -12,8 +17,8 @@ TARGETS = {
         ("onnx", "onnxscript"),
         ".onnx",
         ("fp16", "fp32", "int8"),
-        accelerator_lowerings(most_copies=9),  # a GPU samples a grid faster than it sums more copies
+        accelerator_lowerings(max_copies=9),  # a GPU samples a grid faster than it sums more copies
         convert,
-        arithmetic=QuantCapabilities(activations="symmetric", between_layers=False, rounds_weights=False),
+        capabilities=CAPABILITIES,
     )
 }

@@ -2,19 +2,38 @@
 
 from typing import Any
 
-from ..graph import arguments, shape, to_exported_program
-from ..lowerings import only, reductions, shaders
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from burstport.executorch_internals import unchecked_edge_config, without_vulkan_graph_patterns
+from burstport.torch_internals import operator_schema, tree_leaves
+
+from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
+from ..graph import arguments, aten, shape, to_exported_program
+from ..lowerings import only, reductions, shaders, windows
 from ..quantization.capabilities import QuantCapabilities
-from .accelerators import accelerator_lowerings, mark_fp32
-from .executorch import finish_program
+from ..quantization.layers import is_transposed, weight_of
+from ..quantization.tags import is_pinned_to_fp32, uses_fp16
+from .accelerators import accelerator_lowerings, int8_conv1d
+from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 
+
+def _is_uneven_nearest(node: Node) -> bool:
+    sides = zip(shape(node.args[0]), shape(node), strict=True)
+    return node.target is aten.upsample_nearest2d.vec and any(after % before for before, after in sides)
+
+
 LOWERINGS = accelerator_lowerings(
+    int8_conv1d,
+    shaders.explicit_window,
     shaders.ungrouped,
     shaders.padded_dilation,
     shaders.stacked_batch,
-    shaders.texture_sum,
-    only(reductions.sums, lambda node: "texture-sum" not in node.meta.get("lowered_by", ())),
+    shaders.texture_reduction,
+    shaders.texture_softmax,
+    only(windows.separable_resize, _is_uneven_nearest),
     only(reductions.layer_norm, lambda n: len(arguments(n)["normalized_shape"]) > 1 or len(shape(n.args[0])) > 4),
     reductions.instance_norm,
     shaders.affine_norm,
@@ -23,21 +42,67 @@ LOWERINGS = accelerator_lowerings(
 )
 
 
+def _has_int8_kernel(layer: Node) -> bool:
+    """The int8 shaders for linear layers and depthwise convolutions read four channels at a time."""
+    outputs, inputs = shape(weight_of(layer))[:2]
+    if layer.target is not aten.convolution.default:
+        return inputs % 4 == 0
+    is_depthwise = inputs == 1 and arguments(layer)["groups"] == outputs
+    return not is_transposed(layer) and not (is_depthwise and outputs % 4)
+
+
+# The int8 shaders have no fp16 variants, so the rest of an int8 graph is fp32.
+CAPABILITIES = QuantCapabilities(has_int8_kernel=_has_int8_kernel, weight_only="unsupported", fp16="whole-graph")
+
+
 def convert(job: ConversionJob) -> Converted:
     from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner, ops_not_to_decompose
-    from executorch.exir import EdgeCompileConfig, to_edge
+    from executorch.exir import to_edge
+    from executorch.exir.lowered_backend_module import get_lowered_submodules
 
-    from .half_partitioner import HalfPartitioner
+    from ...runtime.runners.replays.vulkan_graph import first_objection, read_graph
+    from .partitioner import FilteredPartitioner
 
-    partitioners: list[Any] = [VulkanPartitioner({"force_fp16": job.precision != "fp32"})]
-    if mark_fp32(job):
-        partitioners = [HalfPartitioner(partitioners[0]), VulkanPartitioner()]
     # `to_edge_transform_and_lower` would trace the graph twice more, to the same end.
-    config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=list(ops_not_to_decompose))
-    edge = to_edge(to_exported_program(job.program), compile_config=config)
-    for partitioner in partitioners:
-        edge = edge.to_backend(partitioner)
-    return finish_program(edge, job)
+    edge = to_edge(to_exported_program(job.program), compile_config=unchecked_edge_config(ops_not_to_decompose))
+    inputs = set(edge.exported_program().graph_signature.user_inputs)
+
+    @without_vulkan_graph_patterns()
+    def delegate(edge: Any, *, fp16: bool) -> Any:
+        stock = VulkanPartitioner({"force_fp16": fp16, "texture_limits": (MAX_TEXTURE_SIDE,) * 3})
+        return edge.to_backend(
+            FilteredPartitioner(stock, lambda node: (fp16 and is_pinned_to_fp32(node)) or _breaks_rule(node, inputs))
+        )
+
+    is_half = uses_fp16(job.program)
+    edge = delegate(edge, fp16=is_half)
+    if is_half and any(map(is_pinned_to_fp32, job.program.graph.nodes)):
+        edge = delegate(edge, fp16=False)
+    # The delegate rewrites its graph and chooses each tensor's storage, so the rules apply again to what it saved.
+    for _, lowered, _ in get_lowered_submodules(edge.exported_program().graph_module):
+        if objection := first_objection(read_graph(lowered.processed_bytes)):
+            raise NotImplementedError(f"the Vulkan backend would fail at {objection}")
+    return write_program(edge, job)
+
+
+def _breaks_rule(node: Node, inputs: set[str]) -> bool:
+    """Whether the backend could refuse or spoil this call of an edge graph, whose input nodes are named `inputs`."""
+    if not getattr(node.target, "__name__", "").startswith("aten."):
+        return False
+
+    def is_constant(source: Node) -> bool:
+        if source.op == "placeholder":
+            return source.name not in inputs
+        return "dequantize_per_channel" in str(source.target)
+
+    def describe(x: Any, constant: bool = False) -> Any:
+        return Operand(tuple(x.shape), x.dtype, constant, possible_packings(x.shape)) if isinstance(x, Tensor) else x
+
+    rest = operator_schema(node.target).arguments[len(node.args) :]
+    args = [*node.args, *(node.kwargs.get(x.name, x.default_value) for x in rest)]
+    described = map_arg(args, lambda source: describe(source.meta["val"], is_constant(source)))
+    results = [describe(x) for x in tree_leaves(node.meta["val"])]
+    return find_objection(node.target.__name__, described, results) is not None  # type: ignore[union-attr]
 
 
 TARGETS = {
@@ -49,6 +114,6 @@ TARGETS = {
         ("fp16", "fp32", "int8"),
         LOWERINGS,
         convert,
-        arithmetic=QuantCapabilities(casts=False, rounds_weights=False),
+        capabilities=CAPABILITIES,
     )
 }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..graph import aten, to_exported_program
+from ..graph import aten
 from ..lowerings import (
     Lowering,
     assignment,
@@ -21,11 +21,11 @@ from ..lowerings import (
     windows,
 )
 from ..quantization.capabilities import QuantCapabilities
-from .executorch import finish_program
+from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 
 PRECISIONS = ("fp32", "fp16", "int8", "int8-weights")
-ARITHMETIC = QuantCapabilities(dynamic=True, fp32_only=(aten.gelu.default,))
+CAPABILITIES = QuantCapabilities(weight_only="dynamic", fp32_only=(aten.gelu.default,))
 FEW_COPIES, MANY_COPIES = 9, 81  # past a few, looking up four corners is less work
 FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     "deform": {
@@ -83,20 +83,12 @@ LOWERINGS = (
 
 
 def convert(job: ConversionJob) -> Converted:
-    from executorch.extension.pybindings.portable_lib import _get_operator_names
+    from .xnnpack_converter import delegate  # imports ExecuTorch
 
-    from ..quantization.xnnpack import adapt
-    from .xnnpack_delegate import delegate
-
-    adapt(job.program)
-    converted = finish_program(delegate(to_exported_program(job.program)), job)
-    kernels = {name.replace("::", ".").rsplit(".", 1)[0] for name in _get_operator_names()}
-    for stray in converted.outside_delegate:
-        if stray.operator.startswith("aten.") and ".".join(stray.operator.split(".")[:2]) not in kernels:
-            raise NotImplementedError(f"the runtime has no kernel for {stray.operator}")
-    # A view moves no data there.
+    converted = write_program(delegate(job.program), job)
+    # A view outside the delegate moves no data.
     return replace(
-        converted, outside_delegate=[s for s in converted.outside_delegate if s.operator != "aten.view_copy"]
+        converted, outside_delegate=[x for x in converted.outside_delegate if x.operator != "aten.view_copy"]
     )
 
 
@@ -109,7 +101,7 @@ TARGETS = {
         PRECISIONS,
         LOWERINGS,
         convert,
-        arithmetic=ARITHMETIC,
+        capabilities=CAPABILITIES,
         forms=FORMS,
     )
 }

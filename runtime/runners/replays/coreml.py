@@ -10,28 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from burstport.errors import BurstportError
+from burstport.errors import BurstportError, describe_error
 
-from .. import Emulation
+from .. import Replay
 from ..coreml import ct
 from .coreml_kernels import KERNELS
 
 mil = ct.converters.mil.mil
 
 
-class CoreMLReplay(Emulation):
+class CoreMLReplay(Replay):
     runtime = f"a replay of the saved package, with coremltools {ct.__version__}"
+    unchecked = "Core ML did not run, so this says nothing of Apple's compiler and kernels, or the Neural Engine."
 
     def __init__(self, artifact: Path, threads: int) -> None:
         from coremltools.converters.mil.frontend.milproto.load import load
 
         try:
-            if not (artifact / "Manifest.json").is_file():  # or the loader would start a new package there
+            if not (artifact / "Manifest.json").is_file():
                 raise FileNotFoundError("it has no Manifest.json")
-            spec, weights = ct.utils.load_spec(str(artifact)), artifact / "Data/com.apple.CoreML/weights"
-            self.function = load(spec, spec.specificationVersion, str(weights)).functions["main"]
+            data = artifact / "Data/com.apple.CoreML"
+            spec = ct.utils.load_spec(str(data / "model.mlmodel"))
+            _check_operators(spec, artifact)
+            self.function = load(spec, spec.specificationVersion, str(data / "weights")).functions["main"]
+        except BurstportError:
+            raise
         except Exception as error:  # its errors share no base class
-            raise BurstportError(f"{artifact} is not a whole Core ML package ({error}). Export it again.") from error
+            raise BurstportError(
+                f"{artifact} is not a whole Core ML package ({describe_error(error)}). Export it again."
+            ) from error
         self.inputs = [self.function.inputs[part.name] for part in spec.description.input]
         by_name = {var.name: var for var in self.function.outputs}
         self.outputs = [by_name[part.name] for part in spec.description.output]
@@ -74,6 +81,16 @@ class CoreMLReplay(Emulation):
         if any(value is None for value in values):
             raise BurstportError(f"Core ML's {op.op_type} cannot be replayed here. Verify this bundle on a Mac.")
         return values
+
+
+def _check_operators(spec: Any, artifact: Path) -> None:
+    """Allow only Core ML's own operators, with no control flow. The loader would call any method that a file names."""
+    for function in spec.mlProgram.functions.values():
+        for op in (op for block in function.block_specializations.values() for op in block.operations):
+            if op.type not in mil.ops.registry.SSAOpRegistry.core_ops or op.blocks:
+                raise BurstportError(
+                    f"{artifact} uses {op.type}, which is not a tensor operator that a bundle may call."
+                )
 
 
 def _widened(value: Any) -> Any:

@@ -27,7 +27,7 @@ def _tensor(array: np.ndarray | None) -> Any:
 
 
 def _padding(pad_type: str, pad: np.ndarray, x: np.ndarray, spans: np.ndarray, strides: np.ndarray) -> list[int]:
-    """As `F.pad` takes it."""
+    """The padding of a convolution or pooling, in the order that `F.pad` takes."""
     if pad_type in ("valid", "custom"):
         pairs = pad.reshape(-1, 2) * (pad_type == "custom")
     else:
@@ -55,7 +55,7 @@ def _conv_transpose(shape: Shape, x: Any, weight: Any, strides: Any, dilations: 
 
 
 def _windows(shape: Shape, x: Any, fill: float, kernel_sizes: Any, strides: Any, **rest: Any) -> torch.Tensor:
-    """(..., values in a window). Past the padding, where `ceil_mode` reaches, they are NaN."""
+    """Return each pooling window's values along a last axis. Past the padding they are NaN."""
     padded = F.pad(_tensor(x), _padding(rest["pad_type"], rest["pad"], x, kernel_sizes, strides), value=fill)
     padded = F.pad(padded, [side for step in strides[::-1].tolist() for side in (0, step)], value=torch.nan)
     for axis, (size, step) in enumerate(zip(kernel_sizes.tolist(), strides.tolist(), strict=True), 2):
@@ -83,7 +83,7 @@ def _resize_bilinear(shape: Shape, x: Any, sampling_mode: str, **_: Any) -> np.n
 
 
 def _resample(_: Shape, x: Any, coordinates: Any, sampling_mode: str, padding_mode: str, **rest: Any) -> np.ndarray:
-    """Core ML's own treatment of the border is not documented well enough to copy, so nothing may depend on it."""
+    """Sample inside the picture only: Core ML's treatment of the border is not documented well enough to copy."""
     inside = rest["align_corners"] and padding_mode == "border" and not (np.abs(coordinates) > 1).any()
     _expect(inside and rest["coordinates_mode"] == "normalized_minus_one_to_one", "resample outside the picture")
     return F.grid_sample(_tensor(x), _tensor(coordinates), sampling_mode, "border", align_corners=True).numpy()
@@ -114,7 +114,7 @@ def _instance_norm(_: Shape, x: Any, epsilon: Any, gamma: Any = None, beta: Any 
 
 
 def _gelu(_: Shape, x: Any, mode: str) -> np.ndarray:
-    """coremltools has it, but calls Python for each element."""
+    """GELU. coremltools has it too, but calls Python for each element."""
     _expect(mode != "SIGMOID_APPROXIMATION", "gelu by a sigmoid")
     return F.gelu(_tensor(x), approximate="none" if mode == "EXACT" else "tanh").numpy()
 
@@ -136,7 +136,7 @@ def _layer_norm(_: Shape, x: Any, axes: Any, epsilon: Any, gamma: Any = 1, beta:
 
 
 def _reduction(reduce: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """coremltools has them, but they fail with NumPy 2.4."""
+    """Make a kernel of a NumPy reduction. coremltools' own fail with NumPy 2.4."""
     return lambda _, x, axes=None, **rest: reduce(x, None if axes is None else tuple(axes))
 
 

@@ -1,7 +1,6 @@
-"""The graph that ExecuTorch saved for its Vulkan delegate, replayed in PyTorch.
+"""The graph that ExecuTorch saved for its Vulkan delegate, checked against vulkan_rules.py and replayed in PyTorch.
 
-Each operator computes in fp32, and its result is rounded to the type of its texture. That checks the delegate's own
-rewriting and the precision, but not its shaders.
+Each operator computes in fp32. A result that is stored as fp16 is truncated, which Vulkan allows and some GPUs do.
 """
 
 from collections.abc import Callable
@@ -17,11 +16,14 @@ from executorch.backends.vulkan.serialization.vulkan_graph_serialize import (
 from torch import Tensor
 from torch.nn import functional as F
 
-from .delegates import call_operator, read_tensor
+from burstport.errors import BurstportError
+
+from .program import call_operator, read_tensor
+from .vulkan_rules import PACKINGS, Operand, find_objection
 
 
 def _convolve_int8(x: Tensor, scale: float, zero: int, weight: Tensor, _: Tensor, scales: Tensor, *rest: Any) -> Tensor:
-    """Weights are (outputs, height·width·inputs), or (height, width, channels) if depthwise, and padded to fours."""
+    """An int8 convolution. Weights are (outputs, height·width·inputs), or (height, width, channels) if depthwise."""
     result_scale, result_zero, bias, kernel, stride, padding, dilation, groups, activation = rest
     if weight.dim() == 3:
         weight = weight.permute(2, 0, 1)[:, None]
@@ -71,9 +73,41 @@ _OWN_OPERATORS: dict[str, Any] = {
 }
 
 
+def read_graph(payload: bytes) -> schema.VkGraph:
+    return flatbuffer_to_vk_graph(extract_vk_flatbuffer(payload))
+
+
+def first_objection(graph: schema.VkGraph) -> str | None:
+    """Name the first call that the real backend would refuse or get wrong, with the reason, or return None."""
+
+    def describe(at: int) -> Any:
+        match item := graph.values[at].value:
+            case schema.VkTensor():
+                is_texture = item.storage_type != schema.VkStorageType.BUFFER and item.memory_layout in PACKINGS
+                packings = (int(item.memory_layout),) if is_texture else ()
+                return Operand(tuple(item.dims), _dtype(item), item.constant_id >= 0, packings)
+            case schema.ValueList():
+                return list(map(describe, item.items))
+        return _plain_value(item)
+
+    for call in graph.chain:
+        *args, result = map(describe, call.args)
+        if call.name == "quantized_decomposed.dequantize_per_channel.default":
+            return f"{call.name}: the layer that reads these int8 weights has no int8 shader"
+        if objection := find_objection(call.name, args, result if isinstance(result, list) else [result]):
+            return f"{call.name}: {objection}"
+    return None
+
+
 class VulkanGraph:
+    """One delegate call. `read_constant` returns the bytes that the program stores under a key."""
+
     def __init__(self, payload: bytes, source: Path, read_constant: Callable[[str], bytes]) -> None:
-        self.source, self.graph = source, flatbuffer_to_vk_graph(extract_vk_flatbuffer(payload))
+        self.source, self.graph = source, read_graph(payload)
+        if objection := first_objection(self.graph):
+            raise BurstportError(
+                f"{source} would fail on ExecuTorch's Vulkan backend, at {objection}. Export it again."
+            )
         self.values = [item.value for item in self.graph.values]
         self.constants = {
             at: read_tensor(read_constant(self.graph.constants[item.constant_id].named_key), _dtype(item), item.dims)
@@ -107,13 +141,24 @@ class VulkanGraph:
                 )
             case schema.ValueList():
                 return [self._load(part, known) for part in item.items]
-            case schema.Double():
-                return float(item.double_val)
-        return next(iter(vars(item).values()), None)
+        return _plain_value(item)
 
     def _store(self, at: int, result: Any, known: dict[int, Tensor]) -> None:
         for part, tensor in zip(self._parts(at), [result] if isinstance(result, Tensor) else result, strict=True):
-            known[part] = tensor.to(_dtype(self.values[part])).reshape(self.values[part].dims).contiguous()
+            known[part] = _stored_as(tensor, _dtype(self.values[part])).reshape(self.values[part].dims).contiguous()
+
+
+def _stored_as(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Convert `x` as badly as a GPU may: towards zero if to fp16, though still to infinity if it overflows."""
+    rounded = x.to(dtype)
+    if dtype != torch.float16:
+        return rounded
+    went_outwards = (rounded.abs() > x.abs()) & rounded.isfinite()
+    return (rounded.view(torch.int16) - went_outwards.short()).view(torch.float16)
+
+
+def _plain_value(item: Any) -> Any:
+    return float(item.double_val) if isinstance(item, schema.Double) else next(iter(vars(item).values()), None)
 
 
 def _dtype(tensor: schema.VkTensor) -> torch.dtype:
