@@ -45,7 +45,7 @@ class RunOptions:
     crop: Crop | None = None
     size: int | None = None
     format: str | None = None  # of the file that will be written, as in `burstport.media.photo.FORMATS`
-    overlap: bool = False  # do the host's work on a second thread while the network runs
+    overlap: bool = False  # do the host's work on other threads while the network runs
     at: float | None = None
     base: int | str | Path | None = None
     linear: bool | None = None  # None where it was not asked for, like the others

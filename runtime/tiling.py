@@ -84,12 +84,13 @@ def run_tiles(
     `kept` is the (channels, height, width) output without its halo, faded in from its neighbours; `store` may change
     it. Raises if the network gives NaN or infinity.
 
-    With `overlap`, a second thread stores the last tile and makes the next one's inputs while the network runs. The
-    network stays on the calling thread, to which runtimes tie their contexts and thread pools.
+    With `overlap`, one thread stores the last tile and another makes the next one's inputs while the network runs.
+    ExecuTorch holds the GIL, so there the two run side by side between its calls. The network stays on the calling
+    thread, to which runtimes tie their contexts and thread pools.
     """
     fade, unfinished = CrossFade(job.fade, job.scale), deque[Arrays]()
 
-    with ThreadPoolExecutor(1) as worker:  # which starts no thread until it is given work
+    with ThreadPoolExecutor(2) as worker:  # which starts no thread until it is given work
 
         def start(function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
             """Begin a call, and return a function that waits for its result."""
