@@ -44,7 +44,7 @@ def _save_state(part: nn.Module, undo: ExitStack) -> None:
         return
     for held in (vars(part), *vars(part).values()):
         if isinstance(held, dict | list | set):
-            undo.callback(_refill, held, held.copy())
+            undo.callback(_refill, held, dict(held) if isinstance(held, dict) else list(held))
         elif isinstance(held, Tensor):
             tensors.append(held)
     for tensor in tensors:
@@ -53,6 +53,11 @@ def _save_state(part: nn.Module, undo: ExitStack) -> None:
 
 
 def _refill(container: Any, contents: Any) -> None:
+    def identities(held: Any) -> list[int]:
+        return list(map(id, [*held, *held.values()] if isinstance(held, dict) else held))
+
+    if identities(container) == identities(contents):  # a frozen one, such as a configuration, would refuse
+        return
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(contents)
 

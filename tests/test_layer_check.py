@@ -13,7 +13,7 @@ from burstport.models import load_model
 from burstport.runtime import verify, write_report
 from burstport.runtime.devices import Host
 from burstport.runtime.results import read_results
-from burstport.runtime.runners import find_runner
+from burstport.runtime.runners import TIMED_EVIDENCE, find_runner
 
 PICTURES = torch.rand(4, 1, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 
@@ -105,7 +105,7 @@ def test_no_layer_of_a_built_in_network_departs(model, tmp_path):
 
 @pytest.mark.parametrize("target", ["coreml", "tensorrt"])
 def test_a_replayed_pass_says_what_it_did_not_check(target, command, tmp_path):
-    if find_runner(target).evidence != "replayed":
+    if find_runner(target).evidence in TIMED_EVIDENCE:
         pytest.skip("the real runtime is here")
     bundle = exported(tmp_path / "b", target, "fp16")
     code, out, _ = command("verify", "b")

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from export_helpers import Function, lowered
 from research_networks import NETWORKS, FourWays
 from torch import nn
+from torch.fx.immutable_collections import immutable_dict
 
 from burstport.errors import BurstportError
 from burstport.export import export
@@ -110,6 +111,7 @@ class MergesInEval(nn.Module):
         super().__init__()
         self.wide, self.point = nn.Conv2d(3, 3, 3, padding=1), nn.Conv2d(3, 3, 1)
         self.lock, self.history = threading.Lock(), []  # a lock cannot be deep-copied
+        self.settings = immutable_dict(scale=2)
 
     def train(self, mode=True):
         if not mode and hasattr(self, "point"):
