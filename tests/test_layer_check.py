@@ -103,7 +103,7 @@ def test_no_layer_of_a_built_in_network_departs(model, tmp_path):
     assert len(result.layers) > 20 and [x for x in result.layers if x.departs or x.problem] == []
 
 
-@pytest.mark.parametrize("target", ["coreml", "tensorrt"])
+@pytest.mark.parametrize("target", ["coreml", "tensorrt", "executorch-vulkan"])
 def test_a_replayed_pass_says_what_it_did_not_check(target, command, tmp_path):
     if find_runner(target).evidence in TIMED_EVIDENCE:
         pytest.skip("the real runtime is here")
