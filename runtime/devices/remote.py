@@ -65,7 +65,9 @@ class ShellDevice(Device):
     def command(self, job: Path, request: Request) -> Command:
         # The runner takes over the shell's process, whose number `discard` needs.
         recorded = f"sh -c {shlex.quote(f'echo $$ >pid && exec {self._runner_command(request)}')}"
-        return self._wrap(f"cd {shlex.quote(self.folder(job))} || exit; {self._metered(recorded, request)}")
+        # A runner fails once its connection is gone, and the driver then cannot remove the user's pictures.
+        tidy = "code=$?; [ $code = 0 ] || rm -rf ./*; exit $code"
+        return self._wrap(f"cd {shlex.quote(self.folder(job))} || exit; ({self._metered(recorded, request)}); {tidy}")
 
     def read_exit(self, done: Completed) -> RunnerExit:
         script = self._unwrap(done)

@@ -19,7 +19,7 @@ from raw_helpers import make_burst, write_burst
 from burstport.cli.devices import open_device
 from burstport.errors import BurstportError
 from burstport.runtime import load
-from burstport.runtime.devices import DeviceEngine, engine
+from burstport.runtime.devices import DeviceEngine, engine, stream
 from burstport.runtime.results import read_results
 
 
@@ -151,6 +151,18 @@ class RemoteContract:
         assert (status, "was lost" in errors) == (2, True), errors
         assert left and still_running
         assert on_device("verify", bundle)[0] == 0
+        assert server.is_clean()
+
+    def test_a_runner_that_is_cut_off_removes_its_own_files(self, bundle, server, monkeypatch):
+        monkeypatch.setattr(stream, "IDLE_SECONDS", 2)
+        with DeviceEngine(bundle, open_device(self.device), threads=1) as remote:
+            remote["forward"](*random_calls(remote.bundle, 1)[0])
+            server.unplug()
+        try:
+            wait_for(lambda: not runners() and not list(server.jobs.glob("*/*")), 30)
+        finally:
+            server.start()
+        open_device(self.device)
         assert server.is_clean()
 
     def test_a_stream_loads_once_and_keeps_one_batch_on_the_disk(self, bundle, server, monkeypatch):

@@ -16,8 +16,7 @@ func execute(_ command: String, job: URL, on platform: Platform) async -> Int32 
     do {
         switch command {
         case "clean":
-            if FileManager.default.fileExists(atPath: job.path) { try FileManager.default.removeItem(at: job) }
-            try FileManager.default.createDirectory(at: job, withIntermediateDirectories: true)
+            try empty(job)
         case "condition":
             tell("burstport-condition: " + String(decoding: try json(await platform.condition()), as: UTF8.self))
         case "run":
@@ -30,10 +29,19 @@ func execute(_ command: String, job: URL, on platform: Platform) async -> Int32 
         }
         return 0
     } catch {
+        if command == "run" { try? empty(job) }  // the driver may be gone, and unable to
         let isFull = (error as? CocoaError)?.code == .fileWriteOutOfSpace
         let sentence = isFull ? "No space left on the device" : error.localizedDescription
         tell("burstport-error: " + sentence.replacingOccurrences(of: "\n", with: " "))
         return 2
+    }
+}
+
+/// Leaves the folder there and empty, or devicectl would create it as root.
+private func empty(_ job: URL) throws {
+    try FileManager.default.createDirectory(at: job, withIntermediateDirectories: true)
+    for name in try FileManager.default.contentsOfDirectory(atPath: job.path) {
+        try FileManager.default.removeItem(at: job.appendingPathComponent(name))
     }
 }
 

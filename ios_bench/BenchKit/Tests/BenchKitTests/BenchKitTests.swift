@@ -63,11 +63,11 @@ final class BenchKitTests: XCTestCase {
         XCTAssertEqual((reply["outputs"] as? [[[String: Any]]])?[1][1]["offset"] as? Int, 8)
     }
 
-    func testAFailedJobLeavesNoReply() async throws {
+    func testAFailedJobLeavesNothing() async throws {
         try FileManager.default.removeItem(at: job.appendingPathComponent("model.bin"))
         let status = await execute("run", job: job, on: StandInPlatform())
         XCTAssertEqual(status, 2)
-        XCTAssertFalse(FileManager.default.fileExists(atPath: job.appendingPathComponent("reply.json").path))
+        XCTAssertEqual(try FileManager.default.contentsOfDirectory(atPath: job.path), [])
     }
 
     func testCleaningLeavesAnEmptyFolder() async throws {
