@@ -57,7 +57,7 @@ def test_a_replay_is_given_no_time(bundle):
     write_manifest(bundle.folder, replace(bundle.manifest, target="tensorrt"))
     with DeviceEngine(bundle.folder, Host(), threads=1) as remote:
         remote["forward"](*random_calls(bundle, 1)[0])
-    assert remote.network_ms is None and "so it has no time" in remote.summary()
+    assert remote.network_ms is None and "Evidence: replayed, so it has no time" in remote.summary()
 
 
 def test_a_crash_is_explained_and_the_next_call_loads_again(bundle):
