@@ -27,6 +27,7 @@ _REDUCTIONS = """
 _LAYERS = """
     _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _fft_c2c _fft_c2r _fft_r2c _native_batch_norm_legit
     _native_batch_norm_legit_no_training _pdist_forward _trilinear _upsample_bicubic2d_aa _upsample_bilinear2d_aa
+    _upsample_lanczos2d_aa
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d adaptive_avg_pool1d
     adaptive_avg_pool2d adaptive_max_pool2d adaptive_max_pool3d addmm avg_pool1d avg_pool2d avg_pool3d baddbmm bmm
     convolution grid_sampler grid_sampler_2d grid_sampler_3d linalg_inv_ex linear max_pool2d max_pool2d_with_indices
@@ -34,6 +35,7 @@ _LAYERS = """
     upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
 """
 _MOVES = """
+    _conj_physical diagonal_scatter
     _conj _to_copy alias arange as_strided cat clone col2im constant_pad_nd contiguous copy detach diagonal embedding
     expand fill flip full full_like gather im2col index index_add index_put index_select lift_fresh masked_scatter
     narrow ones permute pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d reflection_pad3d repeat

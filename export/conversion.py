@@ -12,7 +12,8 @@ from torch.fx import GraphModule
 from burstport.bundle import TensorSpec
 
 from .bounds import mark_reach
-from .lowerings import assignment, lower, windows
+from .lowerings import lower
+from .lowerings.portable import COMPLEX, PORTABLE
 from .quantization.calibration import Sample
 from .quantization.choice import PLAIN_LAYERS
 from .quantization.plan import PrecisionPlan
@@ -20,13 +21,7 @@ from .request import ExportRequest
 from .targets.target import ConversionJob
 
 # For every target, before precision is decided.
-COMMON_LOWERINGS = (
-    assignment.copy,
-    assignment.assign_index,
-    assignment.assign_slice,
-    windows.even_max_pool,
-    *PLAIN_LAYERS,
-)
+COMMON_LOWERINGS = (*COMPLEX, *PLAIN_LAYERS, *PORTABLE)
 
 
 class Conversion:

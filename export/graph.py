@@ -6,6 +6,7 @@ are gone. Constants are `get_attr` nodes, and whatever depends only on them is f
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ _VIEWS = {
     aten.squeeze.dim,
     aten.squeeze.dims,
 }
+_UNINITIALIZED = {aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default}
 _constant_numbers = itertools.count()
 
 
@@ -54,6 +56,11 @@ def is_constant(node: Any) -> bool:
 def value(node: Any) -> Tensor:
     """The tensor of a constant node."""
     return getattr(node.graph.owning_module, node.target)
+
+
+def only_first_result_used(node: Node) -> bool:
+    """For an operator with several results, such as values and indices."""
+    return not any(user.args[1] and user.users for user in node.users)
 
 
 def module_name(node: Node) -> str:
@@ -89,9 +96,12 @@ def add_constant(graph: Graph, tensor: Tensor, *, learned: bool = False) -> Node
     """Insert a constant. `learned` marks trained weights, as opposed to fixed filters and tables."""
     name = f"constant_{next(_constant_numbers)}"
     assert graph.owning_module is not None
-    graph.owning_module.register_buffer(name, tensor.detach().contiguous())
+    tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    if 0 in tensor.stride():  # on an expanded axis of size 1. That counts as contiguous, but ExecuTorch refuses it
+        tensor = tensor.clone(memory_format=torch.contiguous_format)
+    graph.owning_module.register_buffer(name, tensor)
     node = graph.get_attr(name)
-    node.meta.update(val=tensor.detach().to("meta"), learned=learned)
+    node.meta.update(val=tensor.to("meta"), learned=learned)
     return node
 
 
@@ -130,6 +140,8 @@ def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -
         return None
     if target in _VIEWS:
         target, args = aten.reshape.default, (args[0], list(shape(node)))
+    if isinstance(node.meta["val"], Tensor) and (target in _UNINITIALIZED or not math.prod(shape(node))):
+        return add_constant(graph, torch.zeros(shape(node), dtype=dtype(node)))
     if target is aten.full_like.default:
         return add_constant(graph, torch.full(shape(node), args[1], dtype=dtype(node)))
     if target is aten.as_strided.default:
@@ -138,6 +150,9 @@ def _copy_call(graph: Graph, node: Node, args: Any, kwargs: Any, custom: dict) -
         kwargs = {"dtype": dtype(node)}
     if _changes_nothing(target, args, node):
         return args[0]
+    if any(isinstance(x, complex) for x in args):  # a reference graph has no way to store one
+        target = getattr(target.overloadpacket, "Tensor", target)
+        args = tuple(add_constant(graph, torch.tensor(x)) if isinstance(x, complex) else x for x in args)
 
     inputs: list[Node] = []
     map_arg((args, kwargs), inputs.append)
@@ -207,6 +222,18 @@ def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
         with graph.inserting_after(node):
             dense = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
         node.replace_all_uses_with(dense, lambda user, dense=dense: user is not dense)
-    graph.output(map_arg(results, lambda node: graph.call_function(aten.contiguous.default, (node,))))
+    named = set(graph.find_nodes(op="placeholder"))
+
+    def own_tensor(node: Node) -> Node:
+        """Core ML names its inputs and outputs by their tensors, so no two may be the same one."""
+        if node in named:
+            copy = (
+                (aten.logical_or.default, (node, node)) if dtype(node) == torch.bool else (aten.mul.Scalar, (node, 1))
+            )
+            node = graph.call_function(*copy)
+        named.add(node)
+        return graph.call_function(aten.contiguous.default, (node,))
+
+    graph.output(map_arg(results, own_tensor))
     inputs = tuple(blank(node, "cpu") for node in program.graph.find_nodes(op="placeholder"))
     return torch.export.export(GraphModule(program, graph), inputs, strict=False)

@@ -27,7 +27,7 @@ _POINTWISE = (
         getattr(aten, name).default
         for name in (
             "abs", "neg", "exp", "log", "sqrt", "rsqrt", "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "clamp",
-            "hardtanh", "floor", "minimum", "maximum", "_to_copy",
+            "sin", "cos", "erf", "ceil", "hardswish", "hardtanh", "floor", "minimum", "maximum", "_to_copy",
         )
     ),
 )  # fmt: skip
@@ -162,3 +162,7 @@ def _reshape_once(node: Node) -> Node | None:
 
 
 reshape_once = Lowering("reshape-once", (aten.reshape.default,), _reshape_once)
+
+
+def exceeds_rank(node: Node, max_rank: int) -> bool:
+    return any(len(shape(x)) > max_rank for x in (node, *node.all_input_nodes))

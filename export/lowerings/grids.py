@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from ..graph import DEFORM_CONV, arguments, aten
 from .deform import tap_positions
-from .positions import BILINEAR, ZEROS, pixel_positions
+from .positions import NEAREST, ZEROS, pixel_positions, round_to_even
 from .rewriting import lowering, made_by
 
 
@@ -27,12 +27,14 @@ def _sample_inside(x: Tensor, columns: Tensor, rows: Tensor, border: int) -> Ten
 
 
 def _is_users_own(node: Node) -> bool:
-    return arguments(node)["interpolation_mode"] == BILINEAR and not made_by(node, deform_conv_grid)
+    return arguments(node)["interpolation_mode"] <= NEAREST and not made_by(node, deform_conv_grid)
 
 
 @lowering("warp-inside", aten.grid_sampler_2d.default, when=_is_users_own)
-def warp_inside(x: Tensor, grid: Tensor, _: int, padding: int, align_corners: bool) -> Tensor:
+def warp_inside(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
     columns, rows = pixel_positions(x, grid, padding, align_corners)
+    if mode == NEAREST:
+        columns, rows = round_to_even(columns), round_to_even(rows)
     return _sample_inside(x, columns, rows, border=int(padding == ZEROS))
 
 

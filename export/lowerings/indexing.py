@@ -10,6 +10,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, arguments, aten, is_float, shape
+from .nonfinite import may_be_infinite
 from .rewriting import Lowering, lowering, trace_in
 from .windows import pad_axis
 
@@ -50,17 +51,22 @@ def _plain_slice(node: Node) -> Any:
 strided_slice = Lowering("strided-slice", (aten.slice.Tensor,), _plain_slice)
 
 
-@lowering("flip", aten.flip.default, when=is_float)
-def flip(x: Tensor, axes: list[int]) -> Tensor:
-    for axis in (axis % x.dim() for axis in axes):
+def take(x: Tensor, axis: int, places: Tensor) -> Tensor:
+    """`index_select` as a lookup of whole rows, which is its fastest form on every runtime."""
+    rows = x.movedim(axis, 0)
+    return F.embedding(places, rows.reshape(len(rows), -1)).reshape(-1, *rows.shape[1:]).movedim(0, axis)
+
+
+@lowering("flip", aten.flip.default, when=lambda node: is_float(node) and {"finite": not may_be_infinite(node)})
+def flip(x: Tensor, axes: list[int], *, finite: bool) -> Tensor:
+    for axis in (axis % x.dim() for axis in axes if x.dim()):
         size = x.shape[axis]
         if size <= MAX_SLICES:
             x = torch.cat(x.split(1, axis)[::-1], axis)
-        elif size <= MAX_PERMUTATION:
+        elif size <= MAX_PERMUTATION and finite:
             x = (x.movedim(axis, -1).contiguous() @ torch.eye(size, dtype=x.dtype).flip(0)).movedim(-1, axis)
         else:
-            rows = x.movedim(axis, 0)
-            x = F.embedding(torch.arange(size).flip(0), rows.reshape(size, -1)).reshape(rows.shape).movedim(0, axis)
+            x = take(x, axis, torch.arange(size).flip(0))
     return x
 
 

@@ -9,7 +9,9 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import add_call, add_constant, arguments, aten, dtype, is_constant, is_float, shape, value
+from .nonfinite import may_be_infinite
 from .rewriting import Lowering, lowering, trace_in
+from .windows import per_axis
 
 
 def _as_linear(node: Node) -> Node | None:
@@ -46,7 +48,8 @@ def batched_product(*args: Any) -> Tensor:
     if len(args) == 2:
         return torch.bmm(args[0][None], args[1][None])[0]
     bias, left, right, beta, alpha = args
-    return alpha * torch.bmm(left[None], right[None])[0] + beta * bias
+    product = alpha * torch.bmm(left[None], right[None])[0]
+    return product + beta * bias if beta else product
 
 
 def _fold_scale(node: Node) -> Node | None:
@@ -66,14 +69,13 @@ fold_scale = Lowering("fold-scale", (aten.mul.Tensor,), _fold_scale)
 
 
 def _is_plain_3d(node: Node) -> bool:
-    given = arguments(node)
-    return len(shape(node)) == 5 and not given["transposed"] and len(given["stride"]) == len(given["padding"]) == 3
+    return len(shape(node)) == 5 and not arguments(node)["transposed"]
 
 
 @lowering("conv3d", aten.convolution.default, when=_is_plain_3d)
 def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     """Sum one 2-D convolution for each time step of the kernel, with the input's time steps as the batch."""
-    stride, padding, dilation, _, _, groups = settings
+    (stride, padding, dilation), groups = (per_axis(sizes, 3) for sizes in settings[:3]), settings[-1]
     steps = F.pad(x.permute(2, 0, 1, 3, 4).flatten(2), (0, 0, 0, 0, padding[0], padding[0]))
     span = len(steps) - dilation[0] * (weight.shape[2] - 1)
     terms = [
@@ -106,28 +108,29 @@ def correlation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) 
     return scores if bias is None else scores + bias.view(-1, 1, 1)
 
 
-def _has_additive_mask(node: Node) -> bool:
-    """A boolean mask may hide a whole row, for which PyTorch's own decomposition has the special case."""
-    given = arguments(node)
-    mask = given["attn_mask"]
-    plain = mask is None or dtype(mask) != torch.bool or (is_constant(mask) and bool(value(mask).any(-1).all()))
-    return plain and not given["dropout_p"] and not given["enable_gqa"]
+def _may_hide_a_row(node: Node) -> dict[str, bool]:
+    mask = arguments(node)["attn_mask"]
+    if mask is None:
+        return {"guarded": False}
+    if is_constant(mask):
+        return {"guarded": not (value(mask) if dtype(mask) == torch.bool else value(mask) > -math.inf).any(-1).all()}
+    return {"guarded": dtype(mask) == torch.bool or may_be_infinite(mask, inputs_too=True)}
 
 
-@lowering("attention", aten.scaled_dot_product_attention.default, when=_has_additive_mask)
-def attention(
-    query: Tensor,
-    key: Tensor,
-    values: Tensor,
-    mask: Tensor | None,
-    _: float,
-    causal: bool,
-    scale: float | None,
-    *__: Any,
-) -> Tensor:
+@lowering("attention", aten.scaled_dot_product_attention.default, when=_may_hide_a_row)
+def attention(query: Tensor, key: Tensor, values: Tensor, mask: Tensor | None, *settings: Any, guarded: bool) -> Tensor:
+    """`guarded` gives zeros for a row whose keys are all masked, as PyTorch does. Softmax alone would give NaN."""
+    _, causal, scale, grouped = settings
+    if grouped:
+        key, values = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, values))
     logits = (query * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)) @ key.transpose(-1, -2)
     if causal:
         mask = torch.ones(logits.shape[-2:], dtype=torch.bool).tril()
-    if mask is not None:
-        logits = logits + (mask.to(logits.dtype).log() if mask.dtype == torch.bool else mask)
-    return logits.softmax(-1) @ values
+    if mask is None:
+        return logits.softmax(-1) @ values
+    if mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, -math.inf).to(logits.dtype)
+    if not guarded:
+        return (logits + mask).softmax(-1) @ values
+    attends = mask.amax(-1, keepdim=True) >= torch.finfo(mask.dtype).min
+    return ((logits + torch.where(attends, mask, 0.0)).softmax(-1) @ values) * attends.to(values.dtype)

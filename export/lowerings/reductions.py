@@ -1,15 +1,16 @@
 """Sums, means, norms and softmax along any axis, from matrix products."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..graph import arguments, aten, is_float, shape
+from ..graph import arguments, aten, is_float, only_first_result_used, shape
 from .indexing import MAX_SLICES
-from .rewriting import lowering
+from .rewriting import Lowering, lowering, trace_in
 from .sampling import SIMD_WIDTH
 
 MAX_SUM = 1024  # longer ones are summed in stages, which keeps their rounding error small
@@ -66,9 +67,14 @@ def layer_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor 
             return weighted_sum(rows, [1], 1 / width)
         return rows @ rows.new_full((width, width), 1 / width)  # repeated, since broadcasting along short rows is slow
 
-    centre = mean(rows)
-    centred = rows - centre
-    scale = (mean(centred * centred) + eps).rsqrt()
+    # Without each row's first value, the mean's rounding error scales with the spread and not with the level.
+    if width > SIMD_WIDTH:
+        shifted = rows - rows[:, :1]
+        centred = shifted - mean(shifted)
+    else:
+        identity = torch.eye(width, dtype=x.dtype)
+        centred = (rows @ (identity - identity[:, :1])) @ (identity - 1 / width)
+    centre, scale = mean(rows), (mean(centred * centred) + eps).rsqrt()
     rows = centred * scale
     rows = rows if weight is None else rows * weight.flatten()
     rows = rows if bias is None else rows + bias.flatten()
@@ -95,6 +101,44 @@ def instance_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *settin
     return [normed, *(moment.flatten() for moment in moments)]
 
 
+def _minus_first(x: Tensor, axes: Iterable[int]) -> Tensor:
+    first = x
+    for axis in axes:
+        first = first.narrow(axis, 0, 1)
+    return x - first
+
+
+def _shift_input(node: Node) -> Node | None:
+    """Subtract each group's first value, which changes no norm. A runtime's kernel then loses no digits to the mean."""
+    given = arguments(node)
+
+    def shifted(x: Tensor) -> Tensor:
+        if "group" in given:
+            return _minus_first(x.reshape(len(x), given["group"], -1), [2]).reshape(x.shape)
+        if "normalized_shape" in given:
+            return _minus_first(x, range(-len(given["normalized_shape"]), 0))
+        return _minus_first(x, [0, *range(2, x.dim())])
+
+    if not only_first_result_used(node):
+        return None
+    node.update_arg(0, trace_in(node, shifted, node.args[:1]))
+    return node
+
+
+_NORMS = (aten.native_layer_norm.default, aten.native_group_norm.default, aten._native_batch_norm_legit.no_stats)
+shifted_norm = Lowering("shifted-norm", _NORMS, _shift_input)
+
+
+@lowering("batch-norm", aten._native_batch_norm_legit_no_training.default, when=only_first_result_used)
+def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *statistics: Any) -> list[Tensor]:
+    """A scale and a shift for each channel, where no convolution comes first to absorb them."""
+    mean, variance, _, eps = statistics
+    scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
+    shift = (0 if bias is None else bias) - mean * scale
+    channels = [-1, *[1] * (x.dim() - 2)]
+    return [x * scale.reshape(channels) + shift.reshape(channels)]
+
+
 def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight[:, None]
     return x if bias is None else x + bias[:, None]
@@ -102,16 +146,18 @@ def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tenso
 
 @lowering("variance", aten.var.correction)
 def variance(x: Tensor, axes: list[int] | None, correction: float | None, keep: bool) -> Tensor:
+    x = torch.atleast_1d(x)
     axes = axes or list(range(x.dim()))
-    centred = x - x.mean(axes, keepdim=True)
+    shifted = _minus_first(x, axes)
+    centred = shifted - shifted.mean(axes, keepdim=True)
     degrees_of_freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    total = weighted_sum(centred * centred, axes, 1 / degrees_of_freedom)
+    total = weighted_sum(centred * centred, axes, 1 / degrees_of_freedom if degrees_of_freedom > 0 else math.inf)
     return total if keep else total.squeeze(axes)
 
 
 def _extreme(node: Node) -> dict[str, Any] | None:
     with_indices = node.target in (aten.max.dim, aten.min.dim)
-    if not is_float(node.args[0]) or (with_indices and any(user.args[1] for user in node.users)):
+    if not is_float(node.args[0]) or not shape(node.args[0]) or (with_indices and not only_first_result_used(node)):
         return None
     pick = torch.maximum if node.target in (aten.amax.default, aten.max.dim) else torch.minimum
     return {"pick": pick, "with_indices": with_indices}

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +10,11 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from burstport.errors import BurstportError, describe_error
 from burstport.torch_internals import trace_operators
 
 from ..capture import decompositions
-from ..graph import arguments, blank, copy_calls, tidy
+from ..graph import arguments, blank, copy_calls, describe_origin, fold, is_constant, operator_name, tidy
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Lowering:
     """A rewrite of the operators in `ops`.
 
     `rewrite` inserts a replacement for a node and returns it, as a list if the operator has several results. It
-    returns None to leave the node in the graph.
+    returns None to leave the node in the graph, or the node itself after inserting new operands for it.
     """
 
     name: str
@@ -47,6 +48,13 @@ def lowering(
         return Lowering(name, ops, rewrite)
 
     return decorate
+
+
+def by_formula(name: str, formulas: Mapping[Any, Callable[..., Any]]) -> Lowering:
+    """Make one lowering of several operators, each with a function that takes its arguments in order."""
+    return Lowering(
+        name, tuple(formulas), lambda node: trace_in(node, formulas[node.target], tuple(arguments(node).values()))
+    )
 
 
 def only(rule: Lowering, when: Callable[[Node], Any]) -> Lowering:
@@ -88,14 +96,15 @@ def lower(program: GraphModule, lowerings: Sequence[Lowering]) -> Counter[str]:
         for rule in lowerings:
             if node.target not in rule.ops or made_by(node, rule) or not node.users:
                 continue
-            with program.graph.inserting_before(node):
-                replacement = rule.rewrite(node)
-            if replacement is not None:
+            if (replacement := _rewrite(node, rule)) is not None:
                 inserted = before.next
                 while inserted is not node:
                     inserted.meta["lowered_by"] = history | {rule.name}
                     inserted = inserted.next
-                _replace(node, replacement)
+                if replacement is node:
+                    node.meta["lowered_by"] = history | {rule.name}
+                else:
+                    _replace(node, replacement)
                 used[rule.name] += 1
                 node = before
                 break
@@ -104,12 +113,32 @@ def lower(program: GraphModule, lowerings: Sequence[Lowering]) -> Counter[str]:
     return used
 
 
+def _rewrite(node: Node, rule: Lowering) -> Any:
+    try:
+        with node.graph.inserting_before(node):
+            return rule.rewrite(node)
+    except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
+        raise BurstportError(
+            f"Cannot export: the lowering {rule.name} cannot take {operator_name(node)} in "
+            f"{describe_origin(node.meta.get('custom', {}))}: {describe_error(error)}. "
+            "Write that step with other operators, or try another target."
+        ) from error
+
+
 def _replace(node: Node, replacement: Any) -> None:
-    if isinstance(replacement, Node):
-        node.replace_all_uses_with(replacement)
-    else:
+    """Put `replacement` in the place of `node`, and fold whatever then depends only on constants."""
+    if not isinstance(replacement, Node):
         for user in list(node.users):
             assert user.target is operator.getitem
-            user.replace_all_uses_with(replacement[user.args[1]])
-            node.graph.erase_node(user)
+            if user.users:
+                _replace(user, replacement[user.args[1]])
+            else:
+                node.graph.erase_node(user)
+        node.graph.erase_node(node)
+        return
+    users = node.replace_all_uses_with(replacement)
     node.graph.erase_node(node)
+    for user in users if is_constant(replacement) else ():
+        if user.op == "call_function" and user.users and all(map(is_constant, user.all_input_nodes)):
+            with user.graph.inserting_before(user):
+                _replace(user, fold(user.graph, user.target, user.args, user.kwargs, user.all_input_nodes))

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 BORDER = 2  # both corners of a sample that is clamped this far out read zeros
 MAX_EXACT_INTEGER = 2**24  # in fp32
+MAX_OFFSET = 2.0**24  # pixels
 STRIP_VALUES = 2**20  # gathered at a time, so that they are still in cache when they are used
 MAX_LOOKUPS = 64  # each one costs export time
 SIMD_WIDTH = 32  # rows shorter than this waste most of a SIMD loop
@@ -61,15 +62,21 @@ def _table(planes: Tensor, corners: tuple[int, ...]) -> Tensor:
 
 def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """Split a position into the index of its first corner in the padded picture, and the fraction past that corner."""
+    offset = offset.clamp(-MAX_OFFSET, MAX_OFFSET)  # or an infinite one would have a NaN fraction
     floor = offset.floor()
     return (floor + (whole + BORDER).to(offset.dtype)).clamp(0, size + BORDER), offset - floor
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """A NaN position passes every float clamp and becomes an arbitrary integer, at which a runtime would abort."""
+    return F.embedding(index.long().clamp(0, len(table) - 1), table)
 
 
 def _wide_sampler(table: Tensor, places: list[Tensor], shares: list[Tensor]) -> Callable[[slice], Tensor]:
     factors = [share.permute(0, 3, 4, 1, 2).reshape(-1, 1) for share in shares]
 
     def sample(strip: slice) -> Tensor:
-        found = [F.embedding(at.long(), table) for at in [place[strip] for place in places]]
+        found = [_look_up(table, at) for at in [place[strip] for place in places]]
         terms = (part * factor[strip] for part, factor in zip(found, factors, strict=True))
         return sum(terms, next(terms))
 
@@ -82,7 +89,7 @@ def _narrow_sampler(table: Tensor, index: Tensor, shares: list[Tensor]) -> Calla
     width = table.shape[1] // 4
     repeat = torch.eye(4, dtype=table.dtype).repeat_interleave(width, 1)
     add_up = torch.eye(width, dtype=table.dtype).repeat(4, 1)
-    return lambda strip: (F.embedding(index[strip].long(), table) * (factors[strip] @ repeat)) @ add_up
+    return lambda strip: (_look_up(table, index[strip]) * (factors[strip] @ repeat)) @ add_up
 
 
 def sample_shifted(

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from ..graph import add_call, arguments, aten
 from .grids import deform_conv_grid
-from .positions import BILINEAR, NEAREST, ZEROS, pixel_positions
+from .positions import BILINEAR, NEAREST, ZEROS, pixel_positions, round_to_even
 from .rewriting import Lowering, lowering, made_by
 from .sampling import sample_rows, sample_shifted
 
@@ -21,7 +21,7 @@ def warp_rows(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: b
     batch, height, width, _ = grid.shape
     columns, rows = pixel_positions(x, grid, padding, align_corners)
     if mode == NEAREST:
-        columns, rows = _round_to_even(columns), _round_to_even(rows)
+        columns, rows = round_to_even(columns), round_to_even(rows)
     origin = torch.zeros(1)
     strips = sample_rows(x, (origin, rows[:, None]), (origin, columns[:, None]), None)
     return torch.cat(list(strips)).reshape(batch, height, width, -1).permute(0, 3, 1, 2)
@@ -58,9 +58,3 @@ def warp_shifts(max_copies: int, *, force_planar: bool = False) -> Lowering:
         return warped.reshape(x.shape)
 
     return shifts
-
-
-def _round_to_even(x: Tensor) -> Tensor:
-    up = (x + 0.5).floor()
-    is_tie = (up - x + 0.5).floor()
-    return up - is_tie * (up - 2 * (up / 2).floor())

@@ -1,6 +1,7 @@
 """Windows, shifts, borders and enlargements, as slices, concatenations and permutes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,14 +9,22 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ..graph import add_call, arguments, aten, shape
-from .rewriting import Lowering, lowering
+from ..graph import add_call, arguments, aten, is_float, shape
+from .rewriting import Lowering, lowering, trace_in
 
-MAX_RESIZED = 1024  # a product's work for each pixel grows with the side
+
+def resized(sizes: Sequence[int], axis: int, size: int) -> list[int]:
+    """A copy of the shape `sizes`, with `size` along `axis`."""
+    return [size if at == axis % len(sizes) else old for at, old in enumerate(sizes)]
+
+
+def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
+    """Write out a stride, padding or dilation, which ATen lets one number give for all axes."""
+    return list(sizes) * (axes // len(sizes))
 
 
 def pad_axis(x: Tensor, axis: int, before: int, after: int) -> Tensor:
-    return F.pad(x, [0, 0] * (x.dim() - 1 - axis) + [before, after])
+    return F.pad(x, [0, 0] * (x.dim() - 1 - axis % x.dim()) + [before, after])
 
 
 def windows_along(x: Tensor, axis: int, size: int, step: int, dilation: int = 1) -> Tensor:
@@ -33,16 +42,18 @@ def windows_along(x: Tensor, axis: int, size: int, step: int, dilation: int = 1)
     return windows.reshape(*x.shape[:axis], count, size, *x.shape[axis + 1 :])
 
 
-@lowering("overlapping-windows", aten.im2col.default, when=lambda node: len(shape(node)) == 3)
+@lowering("overlapping-windows", aten.im2col.default)
 def overlapping_windows(
     x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
 ) -> Any:
     """Compute `F.unfold` in NHWC, so that every copy moves whole pixels."""
-    batch, channels = x.shape[:2]
-    x = F.pad(x.permute(0, 2, 3, 1).flatten(2), [padding[1] * channels] * 2 + [padding[0]] * 2)
+    *batch, channels = x.shape[:-2]
+    x = F.pad(
+        x.reshape(-1, *x.shape[-3:]).permute(0, 2, 3, 1).flatten(2), [padding[1] * channels] * 2 + [padding[0]] * 2
+    )
     x = windows_along(x, 1, kernel[0], stride[0], dilation[0]).unflatten(3, (-1, channels))
     x = windows_along(x, 3, kernel[1], stride[1], dilation[1])
-    return x.permute(0, 5, 2, 4, 1, 3).reshape(batch, channels * kernel[0] * kernel[1], -1)
+    return x.permute(0, 5, 2, 4, 1, 3).reshape(*batch, channels * kernel[0] * kernel[1], -1)
 
 
 @lowering("sliding-windows", aten.unfold.default, when=lambda node: len(shape(node)) > 1)
@@ -60,12 +71,45 @@ def roll(x: Tensor, shifts: list[int], axes: list[int]) -> Tensor:
     return rolled.reshape(x.shape)
 
 
-def _border(node: Node) -> dict[str, bool] | None:
-    padding: Any = node.args[1]
-    return {"mirror": node.target is aten.reflection_pad2d.default} if min(padding) >= 0 else None
+def _border(node: Node) -> dict[str, bool]:
+    return {"mirror": node.target is aten.reflection_pad2d.default}
 
 
-@lowering("border", aten.replication_pad2d.default, aten.reflection_pad2d.default, when=_border)
+def _crops(node: Node) -> Any:
+    """Pad first and crop afterwards, since a reflection may read what the other side's crop removes."""
+    x, padding, *fill = arguments(node).values()
+    if min(padding) >= 0:
+        return None
+    pad: Any = node.target
+    widths = [max(0, width) for width in padding]
+    padded = add_call(node.graph, pad, (x, widths, *fill), node) if any(widths) else x
+
+    def cropped(x: Tensor) -> Tensor:
+        for axis, before in enumerate(padding[::2], 1):
+            x = x.narrow(-axis, max(0, -before), shape(node)[-axis])
+        return x
+
+    return trace_in(node, cropped, (padded,))
+
+
+_BORDERS = (aten.replication_pad2d.default, aten.reflection_pad2d.default)
+negative_padding = Lowering("negative-padding", (aten.constant_pad_nd.default, *_BORDERS), _crops)
+
+
+def _needs_concatenation(node: Node) -> bool:
+    return not is_float(node) or not math.isfinite(arguments(node)["value"])
+
+
+@lowering("special-padding", aten.constant_pad_nd.default, when=_needs_concatenation)
+def special_padding(x: Tensor, padding: list[int], fill: float) -> Tensor:
+    """Pad by concatenation where converters cannot: integers, booleans, and a fill that is not finite."""
+    for axis, widths in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
+        before, after = (x.new_full(resized(x.shape, -axis, width), fill) for width in widths)
+        x = torch.cat([part for part in (before, x, after) if part.numel()], -axis)
+    return x
+
+
+@lowering("border", *_BORDERS, when=_border)
 def border(x: Tensor, padding: list[int], *, mirror: bool) -> Tensor:
     for axis, before, after in ((-1, *padding[:2]), (-2, *padding[2:])):
         size = x.shape[axis]
@@ -105,48 +149,3 @@ def nearest_enlargement(x: Tensor, *_: Any, factors: list[int]) -> Tensor:
     pixels = torch.cat([x.permute(0, 2, 3, 1).reshape(-1, channels)] * factors[1], 1)
     rows = torch.cat([pixels.reshape(batch * height, -1)] * factors[0], 1)
     return rows.reshape(batch, height * factors[0], width * factors[1], channels).permute(0, 3, 1, 2)
-
-
-def _is_short(node: Node) -> dict[str, Any] | None:
-    short = len(shape(node)) == 4 and max(shape(node.args[0])[2:]) <= MAX_RESIZED
-    return {"resize": node.target} if short else None
-
-
-@lowering(
-    "separable-resize",
-    *(aten.upsample_bicubic2d.vec, aten.upsample_nearest2d.vec, aten._adaptive_avg_pool2d.default),
-    when=_is_short,
-)
-def separable_resize(x: Tensor, *settings: Any, resize: Any) -> Tensor:
-    """Two matrix products. Each matrix is what the operator itself makes of impulses along that axis."""
-    height, width = x.shape[2:]
-    impulses = [torch.eye(side, dtype=x.dtype)[None, :, None] for side in (height, width)]
-
-    def along(axis: int) -> list[Any]:
-        return [[1, part[axis]] if isinstance(part, list) else part for part in settings]
-
-    down, across = (resize(impulse, *along(axis))[0, :, 0] for axis, impulse in enumerate(impulses))
-    columns = (x.reshape(-1, width) @ across).reshape(-1, height, across.shape[1]).mT
-    return (columns.reshape(-1, height) @ down).reshape(*x.shape[:2], -1, down.shape[1]).mT
-
-
-def _even_max_pool(node: Node) -> list[Node] | None:
-    x, size = arguments(node).values()
-    sides = list(zip(shape(x)[-2:], size, strict=True))
-    if any(large % small for large, small in sides) or any(user.args[1] for user in node.users):
-        return None
-    kernel = [large // small for large, small in sides]
-    return [add_call(node.graph, aten.max_pool2d.default, (x, kernel, kernel), node)]
-
-
-even_max_pool = Lowering("even-max-pool", (aten.adaptive_max_pool2d.default,), _even_max_pool)
-
-
-def _averages_its_padding(node: Node) -> bool:
-    given = arguments(node)
-    return any(given["padding"]) and given["count_include_pad"] and not given["ceil_mode"]
-
-
-@lowering("padded-average", aten.avg_pool2d.default, when=_averages_its_padding)
-def padded_average(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *rest: Any) -> Tensor:
-    return F.avg_pool2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), kernel, stride, divisor_override=rest[2])

@@ -9,6 +9,7 @@ from torch.fx import Node
 from ..graph import aten, shape
 from ..lowerings import (
     Lowering,
+    arithmetic,
     assignment,
     deform,
     elementwise,
@@ -22,7 +23,9 @@ from ..lowerings import (
     overlap,
     planar,
     reductions,
+    resizing,
     scan,
+    sorting,
     windows,
 )
 from ..lowerings.rewriting import lowering
@@ -68,7 +71,11 @@ def accelerator_lowerings(*own: Lowering, max_copies: int = MAX_COPIES) -> tuple
         windows.roll,
         windows.border,
         windows.pixel_unshuffle,
-        only(windows.separable_resize, lambda node: node.target is not aten.upsample_nearest2d.vec),
+        resizing.separable_resize,
+        sorting.short_sort,
+        arithmetic.atan2,
+        arithmetic.basic_functions,
+        only(reductions.shifted_norm, lambda node: node.target is not aten.native_layer_norm.default),
         assignment.copy,
         assignment.assign_slice,
         assignment.assign_index,

@@ -8,9 +8,10 @@ from torch.fx import GraphModule
 
 from burstport.errors import BurstportError
 
-from ..graph import DEFORM_CONV, add_call, aten, calls, tidy, to_exported_program
+from ..graph import DEFORM_CONV, add_call, arguments, aten, calls, tidy, to_exported_program
 from ..lowerings import (
     Lowering,
+    arithmetic,
     constants,
     deform,
     grids,
@@ -19,7 +20,10 @@ from ..lowerings import (
     made_by,
     matmul,
     only,
+    reductions,
+    resizing,
     scan,
+    sorting,
     warp,
     windows,
 )
@@ -51,6 +55,11 @@ LOWERINGS = (
     windows.sliding_windows,
     windows.pixel_unshuffle,  # SpaceToDepth, which exporters use for it, orders the channels differently
     indexing.single_part,
+    resizing.separable_resize,
+    sorting.sort,
+    arithmetic.atan2,
+    reductions.instance_norm,
+    only(reductions.shifted_norm, lambda node: made_by(node, reductions.instance_norm) or "group" in arguments(node)),
     # The network's own moves are left to ONNX Runtime, whose optimizer does better with them as they are.
     only(layouts.fuse_layouts(max_rank=6), lambda node: made_by(node, *_MOVERS)),
 )
