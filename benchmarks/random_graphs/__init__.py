@@ -1,0 +1,1 @@
+"""A differential test: random chains of operators, exported and compared with eager PyTorch."""
