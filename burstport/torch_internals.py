@@ -77,3 +77,19 @@ def cpu_has_bf16() -> bool:
     from torch.cpu import _is_avx512_bf16_supported
 
     return _is_avx512_bf16_supported()
+
+
+def watching_operators(watch: Callable[[Any, Any, Any, Any], None]) -> AbstractContextManager[Any]:
+    """A context in which `watch(operator, args, kwargs, result)` is called after every ATen operator."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watching(TorchDispatchMode):
+        supports_higher_order_operators = True
+
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = operator(*args, **kwargs or {})
+            if is_operator(operator):
+                watch(operator, args, kwargs or {}, result)
+            return result
+
+    return Watching()

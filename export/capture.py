@@ -4,7 +4,7 @@ import functools
 import re
 import traceback
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -12,11 +12,16 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from burstport.errors import BurstportError
-from burstport.torch_internals import is_control_flow
+from burstport.errors import BurstportError, describe_error
+from burstport.torch_internals import is_control_flow, tree_leaves
 
-from .graph import add_constant, aten, copy_calls, describe_origin, tidy
+from . import blockers
+from .blockers import Blocker, is_users_file, locate, refusal, source_line
+from .dry_run import DryRun, Replay, draws_random_numbers
+from .graph import add_constant, aten, copy_calls, is_constant, tidy, value
+from .masked_assignment import rewrite_masked_assignments
 
 # Left whole, because a lowering or a converter does better with them than with PyTorch's decomposition.
 KEPT_WHOLE = (
@@ -24,6 +29,7 @@ KEPT_WHOLE = (
     aten.upsample_bilinear2d.vec,
     aten.upsample_nearest2d.vec,
     aten.upsample_bicubic2d.vec,
+    aten.upsample_trilinear3d.vec,
     aten.pixel_shuffle.default,
     aten.pixel_unshuffle.default,
     aten.im2col.default,
@@ -38,22 +44,11 @@ KEPT_WHOLE = (
     aten.replication_pad2d.default,
     aten.reflection_pad2d.default,
     aten.grid_sampler_2d.default,
+    aten.eye.default,  # from 256 rows, its decomposition needs a dtype that PyTorch cannot count in
+    aten.eye.m,
 )
-_TORCH = str(Path(torch.__file__).parent)
-
-
-class _KeepWeights(torch.overrides.TorchFunctionMode):
-    """Ignore `weight.data = ...`, with which re-parameterized networks refresh their merged kernels on every call.
-
-    The module has already run, so the values are in place; tracing would replace them with fake tensors.
-    """
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func == Tensor.data.__set__ and isinstance(args[0], nn.Parameter):  # type: ignore[attr-defined]
-            return None
-        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
-            return args[0].detach()  # the same values, but tracing can follow them
-        return func(*args, **kwargs or {})
+_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+BRANCH_POLICIES = ("refuse", "traced")
 
 
 @functools.cache
@@ -62,21 +57,61 @@ def decompositions() -> dict[Any, Any]:
     return {op: rule for op, rule in table.items() if op not in KEPT_WHOLE and op.namespace == "aten"}
 
 
-def capture(module: nn.Module, inputs: Sequence[Tensor]) -> GraphModule:
-    """Trace `module` at the shapes of `inputs`. The graph returns a flat list of tensors."""
+def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "refuse") -> GraphModule:
+    """Trace `module` at the shapes of `inputs`, or list all that prevents it. The graph returns a flat list of tensors.
+
+    With `branches="traced"`, a branch on the data keeps the side that `inputs` take. The graph's
+    `meta["traced_branches"]` then says where each such branch is.
+    """
+    if branches not in BRANCH_POLICIES:
+        raise BurstportError(f"branches cannot be {branches!r}. Choose from {', '.join(BRANCH_POLICIES)}.")
+    dry_run = DryRun(module)
     try:
-        with torch.no_grad(), _KeepWeights():
-            exported = torch.export.export(module, tuple(inputs), strict=False).run_decompositions(decompositions())
-    except BurstportError:
+        with torch.no_grad():
+            dry_run.run(inputs)
+            exported = _trace(module, inputs, Replay(dry_run.answers))
+    except (BurstportError, MemoryError):
         raise
     except Exception as error:
-        raise BurstportError(_explain(error, module)) from error
-    return _own_graph(exported)
+        failure, found = error, [*dry_run.suspects, _explain(error, module)]
+    else:
+        rewrite_masked_assignments(exported.graph)
+        failure, found = None, list(filter(None, map(_blocker, _drop_dead_nodes(exported.graph))))
+    assumed = [x for x in dry_run.blockers if branches == "traced" and x.problem == blockers.BRANCH]
+    if found := [x for x in dry_run.blockers if x not in assumed] + found:
+        raise refusal(found) from failure
+    program = _own_graph(exported)
+    program.meta["traced_branches"] = list({x.source: x.place for x in assumed}.values())
+    return program
+
+
+def _trace(module: nn.Module, inputs: Sequence[Tensor], replay: Replay) -> ExportedProgram:
+    """Hooks switch `replay` on inside the modes of `torch.export`, so that it sees the network's calls unaltered."""
+    with ExitStack() as hooks, ExitStack() as modes:
+
+        def enter(*_: Any) -> None:
+            modes.enter_context(replay)
+
+        def leave(_: nn.Module, __: Any, result: Any) -> Any:
+            modes.close()
+            return replay.current(result)
+
+        hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+        hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        with torch.fx.traceback.preserve_node_meta():  # the source lines
+            exported = torch.export.export(module, tuple(inputs), strict=False)
+    return exported.run_decompositions(decompositions())
+
+
+def _drop_dead_nodes(graph: Graph) -> list[Node]:
+    """Erase what no output needs, assertions included, and return the calls that are left."""
+    for node in reversed(graph.nodes):
+        if node.op == "call_function" and not node.users:
+            graph.erase_node(node)
+    return [node for node in graph.nodes if node.op == "call_function"]
 
 
 def _own_graph(exported: ExportedProgram) -> GraphModule:
-    for node in exported.graph.nodes:
-        _refuse_unless_static(node)
     program = GraphModule(nn.Module(), Graph())
     graph, known = program.graph, dict[Node, Any]()
     tensors = {**exported.state_dict, **exported.constants}
@@ -91,16 +126,18 @@ def _own_graph(exported: ExportedProgram) -> GraphModule:
         if spec.kind != InputKind.USER_INPUT:
             known[node] = add_constant(graph, tensors[spec.target], learned=spec.kind == InputKind.PARAMETER)
 
-    results = []
+    results, stateful = [], []
     copied = copy_calls(exported.graph, graph, known, _origin)
     for result, output in zip(copied, exported.graph_signature.output_specs, strict=True):
-        if output.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
-            raise BurstportError(
-                f"The network changes {output.target} as it runs, and a bundle keeps no state between calls. "
-                "Take that tensor as an input, and return its new value."
-            )
         if output.kind == OutputKind.USER_OUTPUT and isinstance(result, Node):
             results.append(result)
+        elif output.kind in _MUTATIONS and not (is_constant(result) and value(result).equal(tensors[output.target])):
+            stateful.append(output.target)  # masking a weight again, which leaves it as it was, is no state
+    if stateful:
+        raise BurstportError(
+            f"The network changes {', '.join(stateful)} as it runs, and a bundle keeps no state between calls. "
+            "Take that tensor as an input, and return its new value."
+        )
     if not results:
         raise BurstportError("The network returns no tensor, so there is nothing to export.")
     graph.output(results)
@@ -109,37 +146,36 @@ def _own_graph(exported: ExportedProgram) -> GraphModule:
 
 
 def _origin(node: Node) -> dict[str, str]:
+    """A `.pt2` file's nodes have no source line of ours, but keep the stack trace of their first export."""
     modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [f"{Path(file).name}:{line}" for file, line in lines if not file.startswith(_TORCH)]
-    return {"module": modules[-1] if modules else "", "source": own[-1] if own else ""}
+    own = [source_line(file, line) for file, line in lines if is_users_file(file)]
+    source = node.meta.get("custom", {}).get("source") or (own[-1] if own else "")
+    return {"module": modules[-1] if modules else "", "source": source}
 
 
-def _refuse_unless_static(node: Node) -> None:
-    result = node.meta.get("val")
+def _is_symbolic(node: Node) -> bool:
+    results = tree_leaves(node.meta.get("val"))
+    numbers = [size for x in results for size in (x.shape if isinstance(x, Tensor) else [x])]
+    return any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in numbers)
+
+
+def _blocker(node: Node) -> Blocker | None:
+    """A size that depends on the data is blamed where it first appears."""
     if is_control_flow(node.target):
-        problem = f"branches or loops on its data ({node.target}). Compute both sides and blend them"
-    elif isinstance(result, torch.SymInt | torch.SymFloat | torch.SymBool) or (
-        isinstance(result, Tensor) and not all(isinstance(size, int) for size in result.shape)
-    ):
-        problem = "makes a size or a Python number from its data. Keep it a tensor of fixed shape, using torch.where"
-    elif torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and node.target not in KEPT_WHOLE:
-        problem = "draws random numbers, so no export could match it. Take the noise as an input"
+        problem = blockers.CONTROL_FLOW
+    elif _is_symbolic(node) and not any(map(_is_symbolic, node.all_input_nodes)):
+        problem = blockers.PYTHON_VALUE if node.target is aten._local_scalar_dense.default else blockers.DYNAMIC_SHAPE
+    elif draws_random_numbers(node.target, node.args):
+        problem = blockers.RANDOM
     else:
-        return
-    raise BurstportError(f"Cannot export: {describe_origin(_origin(node))} {problem}.")
+        return None
+    return Blocker(**_origin(node), problem=problem)
 
 
-def _explain(error: Exception, root: nn.Module) -> str:
-    """Name the innermost module and line of the user's code that tracing had reached."""
-    names = {id(module): name for name, module in root.named_modules()}
-    module, source = "", ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        module = names.get(id(frame.f_locals.get("self")), module)
-        if not frame.f_code.co_filename.startswith(_TORCH) and frame.f_code.co_filename != __file__:
-            source = f"{Path(frame.f_code.co_filename).name}:{line}"
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-    return (
-        f"Cannot export: tracing stopped in {module or type(root).__name__} ({source}): {cause}. "
-        "Keep Python control flow independent of tensor values, and stay in PyTorch operators."
-    )
+def _explain(error: Exception, network: nn.Module) -> Blocker:
+    if isinstance(error, GuardOnDataDependentSymNode):
+        problem = "needs a size or a number that depends on the data. Keep shapes fixed, and numbers in tensors"
+    else:
+        problem = f"cannot be traced: {describe_error(error)}. Write that step with PyTorch operators"
+    return locate(problem, traceback.walk_tb(error.__traceback__), network)

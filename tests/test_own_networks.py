@@ -22,7 +22,7 @@ from burstport.export.targets import xnnpack
 from burstport.runtime import load, verify
 
 PICTURE = torch.rand(1, 3, 8, 8)
-LOOKUPS = {"aten.embedding", "dim_order_ops._to_dim_order_copy"}
+LOOKUPS = {"aten.embedding", "aten.clamp", "dim_order_ops._to_dim_order_copy"}
 TARGETS = ["executorch", *(pytest.param(target, marks=pytest.mark.slow) for target in ("onnx", "coreml"))]
 
 
@@ -52,10 +52,10 @@ def test_an_installed_cuda_package_is_swapped_only_for_the_export(monkeypatch, t
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: x if x.mean() > 0 else -x, "tracing stopped"),
+        (lambda x: x if x.mean() > 0 else -x, "branches on the values"),
         (lambda x: x[x > 0.5], "makes a size"),
         (lambda x: x + torch.rand_like(x), "random numbers"),
-        (lambda x: torch.from_numpy(np.cos(x.numpy())), "tracing stopped"),
+        (lambda x: torch.from_numpy(np.cos(x.numpy())), "a NumPy array"),
         (lambda x: x[:, 1:].as_strided((4,), (1,), 0), "as_strided"),
         (lambda x: torch.lgamma(x), "cannot take lgamma"),
     ],

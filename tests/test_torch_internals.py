@@ -62,3 +62,10 @@ def test_quantization_fx_decomposed():
 
 def test_cpu_is_avx512_bf16_supported():
     assert torch_internals.cpu_has_bf16() == torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+def test_python_dispatch_torch_dispatch_mode():
+    x, seen = torch.ones(2), []
+    with torch_internals.watching_operators(lambda operator, args, kwargs, result: seen.append((operator, result))):
+        y = -x
+    assert seen == [(aten.neg.default, y)]
