@@ -1,27 +1,29 @@
-PYTHON ?= python3
+WINDOWS = $(filter Windows_NT,$(OS))
+PYTHON ?= $(if $(WINDOWS),python,python3)
+BIN = .venv/$(if $(WINDOWS),Scripts,bin)
 SETUP = .venv/.installed-dev
 
 .PHONY: demo test test-slow lint setup
 
 demo: .venv/.installed-all
-	.venv/bin/burstport demo
+	$(BIN)/burstport demo
 
 test: $(SETUP)
-	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: $(SETUP)
-	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 lint: $(SETUP)
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	.ci/typecheck
 
 setup: $(SETUP)
 
 .venv/.installed-%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$*]"
 	touch $@
 
 include devices.mk

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-# Each module has `build(preset) -> Network`.
+# Each module has `build(preset, shape) -> Network`, and the `FIRST_SHAPES` of its presets.
 MODELS = {
     "mfsr-gan": "burstport.models.mfsr_gan",
     "mca-ssm": "burstport.models.mca_ssm",

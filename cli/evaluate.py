@@ -19,6 +19,11 @@ COLUMNS = {
     "lpips": ("LPIPS", ".4f"),
     "delta_e": ("ΔE", ".2f"),
 }
+CHARTS = {
+    "mtf50": ("MTF50 in cycles per output pixel", ".3f"),
+    "grid": ("Grid along soft edges, in levels", ".1f"),
+    "lamp_halo": ("Error beside night lamps, in levels", ".1f"),
+}
 
 
 def evaluate(
@@ -56,9 +61,9 @@ def _print_report(report: dict[str, Any]) -> None:
     for name, gain in report["gains"].items():
         gains.add_row(name, f"{gain['mean']:+.2f}", f"{gain['worst']:+.2f}")
     results.print(table, "", gains)
-    if "mtf50" in report:
-        listed = ", ".join(f"{name} {value:.3f}" for name, value in report["mtf50"].items())
-        results.print(f"\nMTF50 in cycles per output pixel: {listed}")
+    for key, (title, form) in CHARTS.items():
+        if key in report:
+            results.print(f"\n{title}: " + ", ".join(f"{name} {value:{form}}" for name, value in report[key].items()))
 
 
 def register(app: typer.Typer) -> None:

@@ -38,8 +38,8 @@ def train(
     minutes: Annotated[float | None, Option(help="Train for this long; the schedule follows the clock.")] = None,
     batch: Annotated[int | None, Option(help="Examples per step in each process.")] = None,
     patch: Annotated[int | None, Option(help="Side of an example: Bayer cells, or output pixels for lpenet.")] = None,
-    lr: Annotated[float | None, Option(help="Adam's peak learning rate. Muon's is ten times this.")] = None,
-    optimizer: Annotated[Optimizer | None, Option(help="Muon leaves biases and gains to Adam.")] = None,
+    lr: Annotated[float | None, Option(help="The peak learning rate. Muon's is ten times this.")] = None,
+    optimizer: Annotated[Optimizer | None, Option(help="SOAP and Muon leave biases and gains to Adam.")] = None,
     precision: Annotated[Precision, Option(help="auto is bf16 where the processor has it.")] = "auto",
     compile_: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
     seed: Annotated[int, Option(help="For the first weights and the examples.")] = 0,
@@ -83,13 +83,18 @@ def train(
         save_seconds=save_seconds,
     )
     require("train", "torch", "accelerate", "tensorboard")
-    from burstport.models import MODELS, build_model, load_model
+    from burstport.model_names import is_built_in
+    from burstport.models import build_model, load_model
 
+    from ..train.checkpoint import WEIGHTS
     from ..train.loop import Trainer
 
     show_log()
-    pretrained = weights or (model not in MODELS and Path(model).is_file())
-    trainer = Trainer(load_model(model, weights) if pretrained else build_model(model, seed), output, settings)
+    if weights or (not is_built_in(model) and Path(model).is_file()):
+        network = load_model(model, weights)
+    else:  # a run that an earlier release started keeps its shape
+        network = build_model(model, seed, like=output / WEIGHTS if (output / WEIGHTS).is_file() else None)
+    trainer = Trainer(network, output, settings)
     if profile:
         from ..train.profiling import profile_steps
 

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 
 from burstport.burst.baselines import bicubic
+from burstport.burst.camera import XYZ_TO_CAMERAS
 from burstport.burst.colour import CameraColour, camera_to_srgb
 from burstport.burst.frame import unpack
-from burstport.burst.simulate import XYZ_TO_CAMERAS, simulate_burst
+from burstport.burst.simulate import simulate_burst
 from burstport.description import Description
 from burstport.media.raw_writer import write_raw
 from burstport.scenes import Scene

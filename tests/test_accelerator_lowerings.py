@@ -14,7 +14,7 @@ from burstport.export.lowerings import folding
 from burstport.export.quantization.observers import watch
 from burstport.export.targets.accelerators import accelerator_lowerings
 from burstport.models.blocks.alignment import warp
-from burstport.models.registered import SubpixelMerge
+from burstport.models.blocks.merge import SubpixelMerge
 
 LONG = 130 * 130  # past the longest axis
 
@@ -43,8 +43,9 @@ def test_no_operator_keeps_a_high_rank_or_a_long_axis(function, shapes):
 
 
 def test_the_merge_becomes_planes_with_no_transpose_between_its_steps():
-    inputs = noise(1, 3, 4, LONG), noise(1, 3, 2, LONG, seed=1).tanh() / 2, noise(1, 3, 1, LONG).sigmoid()
-    program = lowered(SubpixelMerge(2), *inputs, uses="planar-product")
+    size = (130, 130)
+    inputs = noise(1, 3, 4, *size), noise(1, 3, 2, *size, seed=1).tanh() / 2, noise(1, 3, 1, *size).sigmoid()
+    program = lowered(lambda *x: SubpixelMerge(2)(*x, None).slots, *inputs, uses="planar-product")
     assert not oversized(program) and not calls(program, aten.bmm.default, aten.linear.default)
     assert len(calls(program, aten.permute.default)) == 1  # into the layout that it returns
 

@@ -23,6 +23,7 @@ from burstport.metrics import psnr
 from burstport.models import build_model, save_weights
 from burstport.runtime.runners.pytorch import TorchEngine
 from burstport.scenes import Scene
+from burstport.train.evaluation.artefacts import grid_level
 from burstport.train.evaluation.protocols import Judge
 from burstport.train.evaluation.scoreboard import Options
 from burstport.train.evaluation.suite import evaluate
@@ -46,7 +47,14 @@ def test_the_table_tells_a_merge_that_ghosts_and_ignores_sub_pixel_motion(photos
     assert gains["moving object's path: over bicubic"] < min(-1, gains["moving object: over bicubic"])
     assert report["mtf50"]["network"] < report["mtf50"]["align-and-merge"] < report["mtf50"]["truth"]
     assert set(report["cases"]["burst"]["network"]) == {"psnr", "tone_mapped_psnr", "ssim", "delta_e"}
+    assert gains["daylight: over align-and-merge"] < gains["burst: over align-and-merge"]
+    assert all(report[fault]["align-and-merge"] < report[fault]["bicubic"] for fault in ("grid", "lamp_halo"))
     assert "LPIPS is left out" in caplog.text
+
+
+def test_the_grid_score_sees_the_bayer_period_and_not_a_smooth_error():
+    wave = np.cos(np.pi * np.arange(128) / 2)[:, None, None] * np.ones((1, 128, 3))
+    assert grid_level(3 * wave + 20, scale=2) == pytest.approx(3) and grid_level(0 * wave + 20, scale=2) < 1e-9
 
 
 def test_underexposure_lowers_the_tone_mapped_score(photos):

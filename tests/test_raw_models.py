@@ -13,10 +13,12 @@ from burstport.export.capture import capture
 from burstport.export.cost import total_multiply_adds
 from burstport.export.graph import DEFORM_CONV, SCAN, calls
 from burstport.export.tile_size import with_tile
-from burstport.models import MODELS, build_model, load_model, save_weights
+from burstport.models import MODELS, build_model, load_model, mfsr_gan, save_weights
 from burstport.models.blocks.bayer import Demosaic
+from burstport.models.blocks.merge import Observed, SubpixelMerge
 from burstport.models.blocks.state_space import MultiScan
 from burstport.models.catalogue import SHIPPED
+from burstport.models.shapes import Shape
 from burstport.scenes import Scene
 
 RAW = ["mfsr-gan", "mca-ssm"]
@@ -111,6 +113,32 @@ def test_a_checkpoint_names_its_own_model(tmp_path):
         load_model("mfsr-gan:tiny", path)
 
 
+def test_a_checkpoint_carries_its_shape_and_a_bare_state_dict_shows_it(tmp_path):
+    save_weights(
+        other := mfsr_gan.build("tiny", Shape(width=12, hidden=(4, 4), slots=3, halo=4)), tmp_path / "a.safetensors"
+    )
+    assert load_model("mfsr-gan:tiny", tmp_path / "a.safetensors").shape == other.shape
+    assert load_model(tmp_path / "a.safetensors").description.halo == 4
+    for shapes in (mfsr_gan.FIRST_SHAPES, mfsr_gan.SHAPES):
+        torch.save(mfsr_gan.build("tiny", shapes["tiny"]).state_dict(), tmp_path / "bare.pth")
+        assert load_model("mfsr-gan:tiny", tmp_path / "bare.pth").shape == shapes["tiny"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+@torch.no_grad()
+def test_preconditioning_fits_the_samples_closer_with_each_step(seed):
+    generator = torch.Generator().manual_seed(seed)
+    position = torch.rand(1, 8, 2, 4, 4, generator=generator) - 0.5
+    position[:, 5:] = position[:, :1]  # frames that land together are the hardest case for stability
+    detail = torch.cos(4 * position[:, :, :1] + 2 * position[:, :, 1:] + seed).repeat(1, 1, 4, 1, 1)
+    misfits = []
+    for steps in (1, 2, 3):
+        merged = SubpixelMerge(4, 1, steps)(detail, position, torch.ones(1, 8, 1, 4, 4), torch.zeros(1, 3))
+        misfits.append((merged.slots[:, :1] @ merged.basis.mT - detail[0, :, 0].flatten(1).T[:, None]).norm())
+        assert torch.linalg.eigvalsh(Observed.of(merged).response).max() < 1.15
+    assert misfits[2] < misfits[1] < misfits[0] and misfits[1] < 0.25 * detail[:, :, 0].norm()
+
+
 def test_bad_weights_are_refused_by_cause(tmp_path):
     class Payload:
         def __reduce__(self):
@@ -122,7 +150,15 @@ def test_bad_weights_are_refused_by_cause(tmp_path):
     save_file(state | {"fuse.bias": state["fuse.bias"] * torch.nan}, tmp_path / "nan.safetensors")
     save_file(state | {"fuse.bias": torch.zeros(1)}, tmp_path / "shape.safetensors")
     save_file(state, tmp_path / "new.safetensors", {"burstport": '{"format_version": 99}'})
-    causes = {"code": "more than tensors", "cut": "damaged", "nan": "NaN", "shape": "fuse.bias", "new": "newer"}
+    save_file(state, tmp_path / "huge.safetensors", {"burstport": '{"shape": {"width": 1000000}}'})
+    causes = {
+        "huge": "header",
+        "code": "more than tensors",
+        "cut": "damaged",
+        "nan": "NaN",
+        "shape": "fuse.bias",
+        "new": "newer",
+    }
     for path in list(tmp_path.iterdir()):
         with pytest.raises(BurstportError, match=causes[path.stem]):
             load_model("mfsr-gan:tiny", path)

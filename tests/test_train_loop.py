@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from dataclasses import replace
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training_support import request_for, write_photos
+from training_support import blobs, request_for, save_photo, write_photos
 from typer.testing import CliRunner
 
 from burstport.cli.main import app
@@ -25,6 +26,7 @@ from burstport.train.loop import Trainer
 from burstport.train.optimizers import Optimizers
 from burstport.train.recipes import Recipe
 from burstport.train.settings import Settings
+from burstport.train.soap import Soap
 
 MODEL = "mfsr-gan:tiny"
 MAIN = "from burstport.cli.main import main; main()"
@@ -91,7 +93,9 @@ def test_the_command_learns_logs_and_fine_tunes(photos, tmp_path):
     assert tuned["scores"]["PSNR"] == pytest.approx(longer["scores"]["PSNR"], abs=0.01)
 
 
-@pytest.mark.parametrize("options", [{}, {"stage": "adversarial"}], ids=["muon", "adversarial"])
+@pytest.mark.parametrize(
+    "options", [{}, {"optimizer": "muon"}, {"stage": "adversarial"}], ids=["soap", "muon", "adversarial"]
+)
 def test_an_interrupted_run_resumes_to_the_same_bits(trainer, options):
     whole = trainer("whole", **options).train()
     with pytest.raises(KeyboardInterrupt):
@@ -273,6 +277,59 @@ def test_muon_moves_a_kernel_by_a_near_orthogonal_matrix():
         Optimizers(layer, replace(recipe, optimizer=optimizer)).step(0, 0.5)
         spreads.append(torch.linalg.svdvals((layer.weight.detach() - before).flatten(1)))
     assert 0.06 < spreads[0].min() < spreads[0].max() < 0.13 < spreads[1].max()
+
+
+def test_soap_solves_an_ill_conditioned_regression_that_adam_cannot():
+    torch.manual_seed(0)
+    mixing = torch.linalg.qr(torch.randn(24, 24)).Q * torch.logspace(0, -2, 24)
+    inputs, wanted = torch.randn(256, 24) @ mixing.T, 0.1 * torch.randn(8, 24)
+    errors = []
+    for make in (lambda x: Soap(x, weight_decay=0), torch.optim.Adam):
+        optimizer = make([weight := torch.zeros(8, 24, requires_grad=True)])
+        for step in range(200):
+            weight.grad = (weight.detach() - wanted) @ inputs.T @ inputs
+            optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 200)
+            optimizer.step()
+        errors.append(((weight - wanted).norm() / wanted.norm()).item())
+    assert errors[0] < 0.1 * errors[1]
+
+
+def test_a_run_resumes_on_moved_data_and_refuses_changed_data(photos, engines, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    data, held, motion = (
+        shutil.copytree(photos, tmp_path / "a"),
+        shutil.copytree(photos, tmp_path / "b"),
+        tmp_path / "m",
+    )
+    motion.write_text("first")
+
+    def start(data, **options):
+        options = {"validation": held, "motion": motion, **options}
+        return Trainer(
+            build_model(MODEL), tmp_path / "run", Settings(data, steps=1, batch=1, patch=16, **options), engines
+        )
+
+    start(data).train()
+    data = data.rename(tmp_path / "moved")
+    (data / "notes.txt").write_text("a stray file")
+    assert start(data).position.step == 1
+    with pytest.raises(BurstportError, match="--validation digest"):
+        start(data, validation=None)
+    motion.write_text("other")
+    with pytest.raises(BurstportError, match="--motion digest"):
+        start(data)
+    save_photo(held / "0.png", blobs(96))
+    with pytest.raises(BurstportError, match="--validation digest"):
+        start(data)
+    save_photo(data / "0.png", blobs(96))
+    with pytest.raises(BurstportError, match="--data digest"):
+        start(data)
+
+
+def test_a_run_goes_on_from_the_state_that_it_finds_under_the_lock(trainer):
+    late = trainer(spoil=lambda batch, step: pytest.fail("it repeated a finished step"))
+    weights = trainer().train().weights.read_bytes()
+    assert late.train().weights.read_bytes() == weights
 
 
 def test_the_average_smooths_and_gives_the_weights_back():

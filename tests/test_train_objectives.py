@@ -13,7 +13,7 @@ from burstport.train.data.engine import Engines
 from burstport.train.data.sources import open_engines
 from burstport.train.flow_weights import load_flow_weights
 from burstport.train.loop import Trainer
-from burstport.train.losses import SHADOW_SHARE, linear_light_error, ms_ssim_loss, relativistic_loss
+from burstport.train.losses import linear_light_loss, ms_ssim_loss, relativistic_loss
 from burstport.train.perceptual import LOCAL_COPY
 from burstport.train.profiling import profile_steps
 from burstport.train.settings import Settings
@@ -41,14 +41,19 @@ def on_one_patch(model, data, run, patch, steps, **options):
     return trainer, [trainer.step() for _ in range(steps)]
 
 
-def test_the_shadow_term_has_the_gradient_of_l1_between_square_roots():
+def test_the_raw_loss_has_the_gradient_of_l1_between_square_roots_and_rms_error():
     picture, target = (torch.rand(2, 3, 4, 4, generator=torch.Generator().manual_seed(n)) * 0.9 + 0.01 for n in (0, 1))
     picture.requires_grad_()
-    exact = (1 - SHADOW_SHARE) * (picture - target).abs() + SHADOW_SHARE * (picture.sqrt() - target.sqrt()).abs()
-    ours, theirs = (
-        torch.autograd.grad(error.sum(), picture)[0] for error in (linear_light_error(picture, target), exact)
+    exact = (picture.sqrt() - target.sqrt()).abs().mean() + (picture - target).square().mean((1, 2, 3)).sqrt().mean()
+    losses = linear_light_loss(picture, target, torch.ones(4, 4)), exact / 2
+    torch.testing.assert_close(*(torch.autograd.grad(loss, picture)[0] for loss in losses))
+
+
+def test_an_error_in_a_lamp_counts_by_its_share_of_the_light():
+    white, lamp = (
+        linear_light_loss(torch.full((1, 3, 4, 4), x), torch.full((1, 3, 4, 4), 0.9 * x), 1) for x in (1.0, 30.0)
     )
-    torch.testing.assert_close(ours, theirs)
+    assert 0.5 * white < lamp < white
 
 
 def test_ms_ssim_agrees_with_torchmetrics_and_takes_small_patches():
@@ -80,7 +85,7 @@ def test_generator_and_discriminator_each_learn_from_their_own_loss_only(photos)
 @pytest.mark.parametrize("model", ["mfsr-gan:tiny", "mca-ssm:tiny"])
 def test_aligned_l1_falls_on_a_real_pair(tmp_path, model):
     write_burstsr(tmp_path / "train")
-    _, history = on_one_patch(model, tmp_path, tmp_path / "run", 16, steps=20, lr=3e-3)
+    _, history = on_one_patch(model, tmp_path, tmp_path / "run", 16, steps=30, lr=3e-3)
     assert history[-1]["l1"] < 0.95 * history[0]["l1"]
 
 

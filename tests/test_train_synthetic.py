@@ -9,19 +9,20 @@ from hypothesis import strategies as st
 from PIL import Image
 from training_support import blobs, misfit, request_for, save_photo, write_photos
 
+from burstport.burst.camera import add_noise
 from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
-from burstport.burst.gather import RegisteredBurst, View, network_inputs
+from burstport.burst.gather import MAX_GAIN, RegisteredBurst, View, network_inputs
 from burstport.burst.noise import Noise
+from burstport.burst.simulate import simulate_burst
 from burstport.errors import BurstportError
 from burstport.models import build_model
 from burstport.models.blocks.alignment import warp
-from burstport.train.data import shards, synthetic
+from burstport.train.data import optics, shards, synthetic
 from burstport.train.data.conditions import draw_conditions
 from burstport.train.data.delivery import line_up, registered_inputs
 from burstport.train.data.engine import hold_out
 from burstport.train.data.photos import find_photos, read_photo
-from burstport.train.data.sensor import add_noise
 from burstport.train.data.sources import open_engines
 from burstport.train.data.synthetic import SyntheticBursts
 
@@ -90,7 +91,7 @@ def test_any_batch_keeps_the_contract_and_depends_on_its_seed_alone(varied, seed
     assert (
         frames.isfinite().all()
         and statistics.abs().max() < 1.5
-        and 0 <= batch.target.min() <= batch.target.max() <= 4.5
+        and 0 <= batch.target.min() <= batch.target.max() <= MAX_GAIN
     )
     assert motion[:, :, :2].abs().max() <= 0.5 and (motion[:, 0] == torch.tensor([0, 0, 1])[:, None, None]).all()
     missing = motion[:, :, 2:] == 0
@@ -106,9 +107,44 @@ def test_the_varied_mix_has_short_repeated_dark_and_bright_bursts(varied):
     assert peaks.min() < 0.1 and peaks.max() > 2 and frames.min() < 0
 
 
+def test_the_varied_mix_has_daylight_as_often_as_noise_and_lamps_at_night():
+    drawn = draw_conditions(np.random.default_rng(0), 2000, 8, varied=True)
+    assert 0.3 < np.mean(drawn.shot < 5e-4) < 0.5 and 0.3 < np.mean(drawn.shot > 2e-3) < 0.6
+    night = torch.full((50, 3, 64, 64), 0.01)
+    lit = optics.add_lights(night.clone(), np.full((50, 3), 0.01), 2, np.random.default_rng(0))
+    stops = (lit / night).amax(dim=(1, 2, 3)).log2()
+    assert stops.median() > 4 and lit.median() == 0.01
+
+
+def test_defocus_keeps_the_light_and_spreads_it_by_up_to_three_pixels():
+    point = torch.zeros(40, 3, 64, 64)
+    point[..., 32, 32] = 1
+    blurred = optics.defocus(point, 2, np.random.default_rng(0))[:, 1]
+    wholly = blurred[(blurred.sum((1, 2)) - 1).abs() < 0.02]
+    sigmas = (wholly.sum(1) @ (torch.arange(64.0) - 32) ** 2).sqrt() / 2
+    assert 20 <= len(wholly) < 40 and 2 < sigmas.max() < 1.1 * optics.MAX_DEFOCUS and sigmas.min() < 0.5
+
+
+@pytest.mark.parametrize("whole_area", [False, True])
+def test_pixels_at_four_collect_from_half_or_all_of_their_width(smooth, monkeypatch, whole_area):
+    def collected(truth):
+        green = truth[1].reshape(len(truth[1]) // 4, 4, -1, 4)
+        return (green if whole_area else green[:, 1:3, :, 1:3]).mean((1, 3))[0::2, 1::2]
+
+    simulated = simulate_burst(blobs(96, 2), frames=1, scale=4, shot=0, read=0, whole_area=whole_area)
+    np.testing.assert_allclose(simulated.frames[0, 1], collected(simulated.truth), atol=1e-5)
+    conditions_with(monkeypatch, whole_area=np.arange(int(whole_area)))
+    batch = SyntheticBursts(smooth, request_for("mca-ssm:tiny", None), None).batch(1, np.random.default_rng(0), 0)
+    np.testing.assert_allclose(batch.inputs[0][0, 0, 1], collected(batch.target[0].numpy()), atol=2e-5)
+
+
 def test_noise_has_the_stated_variance():
     light = torch.tensor([0.01, 0.5]).view(2, 1, 1, 1, 1).repeat(1, 4, 4, 64, 64)
-    noisy = add_noise(light.clone(), np.array([4e-3, 2e-3]), np.array([1e-4, 1e-5]), torch.Generator().manual_seed(0))
+    noisy = add_noise(
+        light,
+        *torch.tensor([[4e-3, 2e-3], [1e-4, 1e-5]]).view(2, 2, 1, 1, 1, 1),
+        torch.randn(light.shape, generator=torch.Generator().manual_seed(0)),
+    )
     assert (noisy - light).flatten(1).var(dim=1).tolist() == pytest.approx([1.4e-4, 1.01e-3], rel=0.03)
 
 
@@ -138,6 +174,20 @@ def test_photos_as_users_save_them(tmp_path, caplog):
     assert "cut.png" in caplog.text and "icon.png" in caplog.text
     np.testing.assert_array_equal(read_photo(turned), read_photo(clean))
     np.testing.assert_allclose(read_photo(grey), np.full((40, 40, 3), 0.25), atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [0.25, 0.25 * 255, 0.25 * 65535])
+def test_a_float_grey_tiff_is_read_in_any_usual_range(tmp_path, value):
+    Image.fromarray(np.full((40, 40), value, np.float32)).save(tmp_path / "grey.tif")
+    np.testing.assert_allclose(read_photo(tmp_path / "grey.tif"), np.full((40, 40, 3), 0.25), atol=1e-4)
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    save_photo(tmp_path / "elsewhere/a.png", blobs(48))
+    (data := tmp_path / "data").mkdir()
+    for name, target in {"linked": tmp_path / "elsewhere", "twice": tmp_path / "elsewhere", "loop": data}.items():
+        (data / name).symlink_to(target)
+    assert find_photos(data) == [data / "linked/a.png"]
 
 
 def test_a_missing_or_empty_folder_is_refused(tmp_path):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 MAX_MEMORY = 1000  # steps
 
@@ -15,11 +15,12 @@ class WeightAverage:
         self.values = [value.clone() for value in self.live]
 
     def update(self, step: int) -> None:
-        """Remembers a twentieth of the run so far, so that the first, untrained weights soon fade."""
-        torch._foreach_lerp_(self.values, self.live, 1 / min(1 + step / 20, MAX_MEMORY))
+        """Take in the current weights. The memory is a twentieth of the run so far, so untrained weights soon fade."""
+        get_ema_multi_avg_fn(1 - 1 / min(1 + step / 20, MAX_MEMORY))(self.values, self.live, None)
 
     def adopt(self) -> None:
-        torch._foreach_copy_(self.live, self.values)
+        """Replace the network's weights by the average."""
+        _copy(self.values, self.live)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -29,10 +30,15 @@ class WeightAverage:
         try:
             yield
         finally:
-            torch._foreach_copy_(self.live, current)
+            _copy(current, self.live)
 
-    def state_dict(self) -> dict[str, list[torch.Tensor]]:
+    def state_dict(self) -> dict[str, list[Tensor]]:
         return {"values": self.values}
 
-    def load_state_dict(self, state: dict[str, list[torch.Tensor]]) -> None:
-        torch._foreach_copy_(self.values, state["values"])
+    def load_state_dict(self, state: dict[str, list[Tensor]]) -> None:
+        _copy(state["values"], self.values)
+
+
+def _copy(sources: list[Tensor], destinations: list[Tensor]) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        destination.copy_(source)

@@ -13,7 +13,9 @@ from filelock import FileLock, Timeout
 from burstport.errors import BurstportError
 from burstport.files import whole_file
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+STATE, WEIGHTS = "state.pt", "model.safetensors"
+_DAMAGED = (pickle.UnpicklingError, RuntimeError, LookupError, EOFError, ValueError, TypeError, OSError)
 
 
 class Stateful(Protocol):
@@ -30,12 +32,20 @@ def fingerprint(module: torch.nn.Module) -> str:
     return digest.hexdigest()[:12]
 
 
+def read_identity(folder: Path) -> dict[str, str]:
+    """The settings of the run that `folder` holds, or none. A damaged state is for `RunFolder.resume` to report."""
+    try:
+        return dict(torch.load(folder / STATE, map_location="cpu", weights_only=True, mmap=True)["identity"])
+    except _DAMAGED:
+        return {}
+
+
 class RunFolder:
-    """`identity` is all that decides the result; a folder resumes only under the same."""
+    """`identity` has all the settings that decide the result. A folder resumes only under the same."""
 
     def __init__(self, folder: Path, identity: dict[str, str], parts: dict[str, Stateful]) -> None:
         self.folder, self.identity, self.parts = folder, identity, parts
-        self.state, self.weights = folder / "state.pt", folder / "model.safetensors"
+        self.state, self.weights = folder / STATE, folder / WEIGHTS
 
     def resume(self) -> bool:
         """Load the saved state into the parts, if there is one."""
@@ -50,7 +60,7 @@ class RunFolder:
             self._check(saved["format_version"], saved["identity"])
             for name, part in self.parts.items():
                 part.load_state_dict(saved["parts"][name])
-        except (pickle.UnpicklingError, RuntimeError, LookupError, EOFError, ValueError, TypeError, OSError) as error:
+        except _DAMAGED as error:
             raise BurstportError(
                 f"{self.state} is damaged or is not this network's. Start a run in another folder, "
                 f"with --weights {self.weights} to keep what was learned."
@@ -81,9 +91,10 @@ class RunFolder:
     def _check(self, version: int, identity: dict[str, str]) -> None:
         if version > STATE_VERSION:
             raise BurstportError(f"{self.state} was written by a newer Burstport. Upgrade to resume it.")
+        # Version 1 knew its data by the folder alone. Now a digest decides, so the folder may move.
         for name, value in self.identity.items():
-            if identity.get(name) != value:
+            if identity.get(name, value) != value and (name != "data" or version == 1):
                 raise BurstportError(
-                    f"{self.folder} holds a run whose {name} is {identity.get(name)}, not {value}. Repeat its command "
-                    f"to resume it, or fine-tune in another folder with --weights {self.weights}."
+                    f"{self.folder} holds a run whose {name} is {identity[name]}, not {value}. Repeat its command, "
+                    f"with the same files, to resume it, or fine-tune in another folder with --weights {self.weights}."
                 )

@@ -19,7 +19,8 @@ from burstport.errors import BurstportError
 from burstport.models import Network, save_weights
 
 from .averaging import WeightAverage
-from .checkpoint import RunFolder, fingerprint
+from .checkpoint import RunFolder, fingerprint, read_identity
+from .data.digest import data_digest
 from .data.engine import DataRequest, Engines
 from .data.sources import open_engines
 from .machine import choose_dtype, keep_freed_memory
@@ -68,7 +69,7 @@ class Trainer:
 
     def __init__(self, network: Network, folder: Path, settings: Settings, engines: Engines | None = None) -> None:
         self.network, self.settings = network, settings
-        self.recipe = choose_recipe(network, settings)
+        self.recipe = choose_recipe(network, settings, read_identity(folder))
         if settings.int8 and not network.trained:
             raise BurstportError("--int8 takes its ranges from trained weights. Give --weights, or a checkpoint.")
         unused = DistributedDataParallelKwargs(find_unused_parameters=True)
@@ -109,6 +110,10 @@ class Trainer:
 
             wrap = fake_quantize
         with ExitStack() as stack:
+            if self.accelerator.is_main_process:
+                stack.enter_context(self.run_folder.claimed())
+            self.accelerator.wait_for_everyone()
+            self.run_folder.resume()  # another run may have moved the state on before the lock was taken
             if wrap:
                 rng = np.random.default_rng(self.settings.seed)
                 batches = [self.engines.training.batch(self.recipe.batch, rng, 0) for _ in range(CALIBRATION_BATCHES)]
@@ -116,7 +121,6 @@ class Trainer:
                     stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
             monitor = None
             if self.accelerator.is_main_process:
-                stack.enter_context(self.run_folder.claimed())
                 monitor = stack.enter_context(open_monitor(self.run_folder.folder, self.position.step, console))
             self._run(monitor)
             scores = self._checkpoint(monitor)
@@ -152,6 +156,9 @@ class Trainer:
         identity = {"model": self.network.description.name, "data": settings.data.resolve()}
         identity |= {
             name: getattr(settings, name) for name in ("minutes", "seed", "stage", "mix", "trajectory_share", "int8")
+        }
+        identity |= {
+            f"--{name} digest": data_digest(getattr(settings, name)) for name in ("data", "validation", "motion")
         }
         identity |= asdict(self.recipe) | {"starting weights' digest": fingerprint(self.objective)}
         return {name: str(value) for name, value in identity.items()}

@@ -1,5 +1,7 @@
 """Distances between pictures of shape (B, 3, H, W)."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,46 +9,48 @@ from torch import Tensor
 
 from .alignment import find_alignment
 
-SHADOW_SHARE = 0.15
+DARKEST_LIGHT = 0.004  # below it a tone curve is straight
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang et al.'s, finest first
 
 
-def linear_light_error(picture: Tensor, target: Tensor) -> Tensor:
-    """Each pixel's L1 error, mostly in linear light and partly between square roots, so that shadows count.
+def linear_light_loss(picture: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Half L1 between square roots, so that the dark side of an edge counts, and half each example's linear RMS error.
 
-    The square root enters through its slope, which gives the same gradient and is safe below zero.
+    The square root enters through its slope, which gives the same gradient and is safe below zero. Above white the
+    error is relative, so that a lamp cannot outweigh a batch. `weight` is (H, W), with a mean of 1.
     """
-    slope = picture.detach().clamp(min=0.004).rsqrt_().mul_(0.5 * SHADOW_SHARE).add_(1 - SHADOW_SHARE)
-    slope /= target.amax(dim=(1, 2, 3), keepdim=True).clamp_(min=1)  # a highlight must not outweigh a batch
-    return (picture - target).abs() * slope
-
-
-def _similarity(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """SSIM and its contrast term for each example, with Wang's 11-pixel Gaussian window and a peak of 1."""
-    size = min(11, *a.shape[2:])
-    window = torch.exp(-((torch.arange(size, device=a.device) - (size - 1) / 2) ** 2) / 4.5)
-    moments = torch.cat([a, b, a * a + b * b, a * b], dim=1)
-    kernel = (window / window.sum()).expand(moments.shape[1], 1, 1, size)
-    moments = F.conv2d(F.conv2d(moments, kernel, groups=len(kernel)), kernel.mT, groups=len(kernel))
-    mean_a, mean_b, squares, product = moments.chunk(4, dim=1)
-    power, cross = mean_a**2 + mean_b**2, mean_a * mean_b
-    contrast = (2 * (product - cross) + 0.03**2) / (squares - power + 0.03**2)
-    return (contrast * (2 * cross + 0.01**2) / (power + 0.01**2)).mean((1, 2, 3)), contrast.mean((1, 2, 3))
+    light = picture.detach()
+    error = (picture - target) * (weight / light.clamp(min=1))
+    tone_mapped = (error.abs() * light.clamp(min=DARKEST_LIGHT).rsqrt_()).mean() / 2
+    return (tone_mapped + error.square().mean(dim=(1, 2, 3)).add(1e-10).sqrt().mean()) / 2
 
 
 def ssim_loss(picture: Tensor, target: Tensor) -> Tensor:
-    return 1 - _similarity(picture, target)[0].mean()
+    return 1 - _ssim(picture, target).mean()
 
 
 def ms_ssim_loss(picture: Tensor, target: Tensor) -> Tensor:
-    """Multi-scale SSIM over as many of the five scales as the patch has room for."""
+    """Multi-scale SSIM over as many of the five scales as the patch has room for.
+
+    torchmetrics' own needs larger patches, and has no gradient once a scale's term is negative.
+    """
     weights = SCALE_WEIGHTS[: max(1, (min(picture.shape[2:]) // 11).bit_length())]
     terms = []
     for scale, weight in enumerate(weights, 1):
-        whole, contrast = _similarity(picture, target)
+        whole, contrast = _ssim(picture, target, return_contrast_sensitivity=True)
         terms.append((whole if scale == len(weights) else contrast).clamp(min=1e-4) ** (weight / sum(weights)))
         picture, target = F.avg_pool2d(picture, 2), F.avg_pool2d(target, 2)
     return 1 - torch.stack(terms).prod(dim=0).mean()
+
+
+def _ssim(picture: Tensor, target: Tensor, **options: Any) -> Any:
+    """For each example, with Wang's Gaussian window, narrowed to fit a picture under 11 pixels."""
+    from torchmetrics.functional.image import structural_similarity_index_measure  # slow to import, and seldom needed
+
+    sigma = min(1.5, max(0.1, (min(picture.shape[2:]) - 1) // 2 / 3.5))
+    return structural_similarity_index_measure(
+        picture, target, sigma=sigma, reduction="none", data_range=1.0, **options
+    )
 
 
 def relativistic_loss(higher: Tensor, lower: Tensor) -> Tensor:

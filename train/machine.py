@@ -5,6 +5,8 @@ import platform
 
 import torch
 
+from burstport.torch_internals import cpu_has_bf16
+
 from .settings import Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -15,7 +17,7 @@ def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
         return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if cpu_has_bf16() else torch.float32
 
 
 def keep_freed_memory() -> None:

@@ -7,17 +7,19 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
 
 from burstport.errors import BurstportError
+from burstport.metrics import psnr
 from burstport.models import Network
 from burstport.models.discriminator import Discriminator
+from burstport.torch_internals import map_tensors
 
 from .data.engine import Batch
-from .losses import align_to_target, end_point_error, linear_light_error, ms_ssim_loss, relativistic_loss, ssim_loss
+from .losses import align_to_target, end_point_error, linear_light_loss, ms_ssim_loss, relativistic_loss, ssim_loss
 from .perceptual import VggFeatures, fetch_vgg
+from .recipes import DEFAULTS
 
-BORDER_CELLS = 3
+BORDER_CELLS = 2
 BORDER_WEIGHT = 0.25  # not 0: at a photo's own edge there is no halo, and the border is shown
 MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
@@ -30,15 +32,18 @@ Terms = dict[str, Tensor]
 class Objective(nn.Module):
     """`forward` returns named, weighted terms, which the loop adds up."""
 
+    gamma = 1.0  # that makes the network's pictures fit for display
+
     def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None = None) -> None:
         super().__init__()
         self.network, self.description, self.dtype = network, network.description, dtype
+        self.defaults = DEFAULTS[self.description.name]
         self.teacher = teacher.requires_grad_(False) if teacher else None
 
     def run(self, function: Callable[..., Any], *inputs: Tensor) -> Any:
         """Call a network in the training precision. Losses are taken in float32."""
         with torch.autocast(inputs[0].device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return tree_map(torch.Tensor.float, function(*inputs))
+            return map_tensors(torch.Tensor.float, function(*inputs))
 
     def distance(self, picture: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(picture, target)
@@ -52,33 +57,37 @@ class Objective(nn.Module):
         return {"l1": (1 - TEACHER_SHARE) * loss, "teacher": TEACHER_SHARE * taught}
 
     def trim(self, picture: Tensor) -> Tensor:
-        """Drop the border of a RAW patch, where the network lacks context that a tile's halo gives it."""
-        border = BORDER_CELLS * 2 * self.description.scale * (self.description.capture == "raw-burst")
-        return picture[..., border : picture.shape[-2] - border, border : picture.shape[-1] - border]
+        """The part of a patch that is scored."""
+        return picture
 
     def validate(self, batches: list[Batch]) -> tuple[dict[str, float], Tensor]:
         """Scores over all the batches, and the first one's (2, B, 3, H, W) results and targets for display."""
         pairs = [self.trim(torch.stack(_comparable(self.run(self.network, *b.inputs), b))) for b in batches]
-        error = torch.stack([F.mse_loss(*pair) for pair in pairs]).mean()
-        gamma = 2.2 if self.description.capture == "raw-burst" else 1
-        return {"PSNR": -10 * error.clamp(min=1e-20).log10().item()}, pairs[0].clamp(0, 1) ** (1 / gamma)
+        score = psnr(*torch.cat(pairs, 1).cpu().numpy())
+        return {"PSNR": score}, pairs[0].clamp(0, 1) ** (1 / self.gamma)
 
 
 class RawObjective(Objective):
-    """L1, aligned first on real pairs. The `paper` presets have the papers' plain L1, and MFSR-GAN's has MS-SSIM."""
+    """Aligned first on real pairs. The `paper` presets have the papers' plain L1, and MFSR-GAN's has MS-SSIM."""
+
+    gamma = 2.2
+
+    def trim(self, picture: Tensor) -> Tensor:
+        """Drop the border, where the network lacks the context that a tile's halo gives it."""
+        border = BORDER_CELLS * 2 * self.description.scale
+        return picture[..., border:-border, border:-border]
 
     def distance(self, picture: Tensor, target: Tensor) -> Tensor:
-        if self.description.preset == "paper":
+        if self.defaults.plain_l1:
             return F.l1_loss(picture, target)
-        error = linear_light_error(picture, target)
-        weight = torch.full_like(error[0, 0], BORDER_WEIGHT)
+        weight = torch.full_like(target[0, 0], BORDER_WEIGHT)
         self.trim(weight).fill_(1)
-        return (error.mean(dim=(0, 1)) * weight).sum() / weight.sum()
+        return linear_light_loss(picture, target, weight / weight.mean())
 
     def forward(self, batch: Batch) -> Terms:
         picture = self.run(self.network, *batch.inputs)
         terms = self.fidelity(picture, batch)
-        if self.description.name == "mfsr-gan:paper":
+        if self.defaults.ms_ssim:
             terms["ms-ssim"] = MS_SSIM_WEIGHT * ms_ssim_loss(*_comparable(picture, batch))
         return terms
 
@@ -88,7 +97,7 @@ class AdversarialObjective(RawObjective):
 
     def __init__(self, network: Network, dtype: torch.dtype, teacher: Network | None = None) -> None:
         super().__init__(network, dtype, teacher)
-        self.discriminator = Discriminator({"paper": 64, "mobile": 16, "tiny": 4}[self.description.preset])
+        self.discriminator = Discriminator(self.defaults.discriminator_width)
 
     def forward(self, batch: Batch) -> Terms:
         picture = self.run(self.network, *batch.inputs)

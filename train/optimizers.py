@@ -1,4 +1,4 @@
-"""Adam, or Muon for the weight matrices with Adam for the rest, under one cosine schedule."""
+"""Adam alone, or SOAP or Muon for the weight matrices with Adam for the rest, under one cosine schedule."""
 
 import math
 from typing import Any
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from .recipes import Recipe
+from .soap import Soap
 
 MUON_RATE = 10  # times Adam's, as LPENet has it
 NARROWEST_FOR_MUON = 32
+SOAP_WEIGHT_DECAY = 0.02
 WARM_UP_STEPS = 40
 
 
@@ -22,10 +24,14 @@ class Optimizers:
         self.matrices = {weight: _as_matrix(weight.detach()) for weight in weights}
         self.parameters = [value for value in module.parameters() if value.requires_grad]
         self.param_groups = [{"params": self.parameters}]  # where a GradScaler looks for gradients
-        rest = [value for value in self.parameters if value not in self.matrices]
+        for_soap = [value for value in self.parameters if value.dim() > 1] if recipe.optimizer == "soap" else []
+        taken = {*self.matrices, *for_soap}
+        rest = [value for value in self.parameters if value not in taken]
         self.parts: list[tuple[torch.optim.Optimizer, float]] = [
             (torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True), 1)
         ]
+        if for_soap:
+            self.parts.append((Soap(for_soap, SOAP_WEIGHT_DECAY), 1))
         if self.matrices:
             self.parts.append((torch.optim.Muon(list(self.matrices.values()), weight_decay=0.05), MUON_RATE))
 

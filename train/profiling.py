@@ -3,13 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.autograd.profiler_util import FunctionEvent
-from torch.profiler import ProfilerActivity, profile, record_function
-
-from burstport.models.blocks import alignment, state_space
+from torch.profiler import ProfilerActivity, profile
 
 WARM_UP = 4
 
@@ -28,14 +25,10 @@ def profile_steps(step: Callable[[], object], device: torch.device) -> dict[str,
     On a GPU these are of the kernels' time. Under `torch.compile`, the network counts as the rest.
     """
     on_gpu = device.type == "cuda"
-    with (
-        patch.object(state_space, "selective_scan", record_function("burstport::scan")(state_space.selective_scan)),
-        patch.object(alignment, "deform_conv2d", record_function("burstport::deform")(alignment.deform_conv2d)),
-    ):
-        # Warming up under the profiler too, because its records scatter the heap and fresh pages are slow.
-        for _ in range(WARM_UP + 1):
-            with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
-                step()
+    # Warming up under the profiler too, because its records scatter the heap and fresh pages are slow.
+    for _ in range(WARM_UP + 1):
+        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]) as profiler:
+            step()
     events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
     # A backward node carries the sequence number of the forward operator that made it.
     origins = {event.sequence_nr: part for event in events if event.sequence_nr >= 0 and (part := _part(event, {}))}

@@ -7,7 +7,7 @@ from typing import Literal
 
 from burstport.errors import BurstportError
 
-Optimizer = Literal["adam", "muon"]
+Optimizer = Literal["adam", "muon", "soap"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Stage = Literal["fidelity", "adversarial", "flow"]
 Mix = Literal["varied", "benchmark"]

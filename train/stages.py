@@ -7,20 +7,26 @@ from burstport.models import Network, load_model
 
 from .flow_weights import load_flow_weights
 from .objectives import AdversarialObjective, FlowObjective, LiveObjective, Objective, RawObjective
+from .recipes import DEFAULTS
 from .settings import Settings
 
 
 def choose_objective(network: Network, settings: Settings, dtype: torch.dtype) -> Objective:
-    description, teacher = network.description, _load_teacher(network, settings)
-    flow_network = getattr(network, "flow_network", None)
-    if flow_network is None and (settings.stage == "flow" or settings.flow_weights):
-        raise BurstportError(f"{description.name} has no flow network. Only mca-ssm:paper has one.")
-    if description.capture == "live-photo":
-        if settings.stage == "adversarial":
-            raise BurstportError("The adversarial stage is for the RAW networks. Leave --stage out for lpenet.")
-        perceptual = description.preset == "paper" if settings.perceptual is None else settings.perceptual
-        return LiveObjective(network, dtype, teacher, perceptual=perceptual)
-    if flow_network is not None:
+    if "flow" not in DEFAULTS[network.description.name].stages and (settings.stage == "flow" or settings.flow_weights):
+        raise BurstportError(f"{network.description.name} has no flow network. Only mca-ssm:paper has one.")
+    return OBJECTIVES[network.description.capture](network, settings, dtype, _load_teacher(network, settings))
+
+
+def _live_objective(network: Network, settings: Settings, dtype: torch.dtype, teacher: Network | None) -> Objective:
+    if settings.stage == "adversarial":
+        raise BurstportError("The adversarial stage is for the RAW networks. Leave --stage out for lpenet.")
+    perceptual = DEFAULTS[network.description.name].perceptual if settings.perceptual is None else settings.perceptual
+    return LiveObjective(network, dtype, teacher, perceptual=perceptual)
+
+
+def _raw_objective(network: Network, settings: Settings, dtype: torch.dtype, teacher: Network | None) -> Objective:
+    if "flow" in DEFAULTS[network.description.name].stages:
+        flow_network = network.get_submodule("flow_network")
         if settings.flow_weights:
             load_flow_weights(flow_network, settings.flow_weights)
         network.requires_grad_(settings.stage != "flow")
@@ -31,6 +37,9 @@ def choose_objective(network: Network, settings: Settings, dtype: torch.dtype) -
         if learns:
             return FlowObjective(network, dtype, teacher, alone=settings.stage == "flow")
     return (AdversarialObjective if settings.stage == "adversarial" else RawObjective)(network, dtype, teacher)
+
+
+OBJECTIVES = {"raw-burst": _raw_objective, "live-photo": _live_objective}
 
 
 def _load_teacher(network: Network, settings: Settings) -> Network | None:

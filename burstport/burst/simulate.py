@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from burstport.burst.colour import CameraColour, camera_to_srgb
+from burstport.burst import camera
+from burstport.burst.colour import CameraColour
 from burstport.burst.flow import Flow
 from burstport.burst.frame import Frame
 from burstport.burst.gather import RegisteredBurst, View, exposure_gain, network_inputs
@@ -13,15 +14,8 @@ from burstport.burst.noise import Noise
 from burstport.description import Description
 from burstport.scenes import Scene
 
-# The four cameras of Brooks et al., "Unprocessing Images for Learned Raw Denoising".
-XYZ_TO_CAMERAS = np.array(
-    [
-        [[1.0234, -0.2969, -0.2266], [-0.5625, 1.6328, -0.0469], [-0.0703, 0.2188, 0.6406]],
-        [[0.4913, -0.0541, -0.0202], [-0.6130, 1.3513, 0.2906], [-0.1564, 0.2151, 0.7183]],
-        [[0.8380, -0.2630, -0.0639], [-0.2887, 1.0725, 0.2496], [-0.0627, 0.1427, 0.5438]],
-        [[0.6596, -0.2079, -0.0562], [-0.4782, 1.3016, 0.1933], [-0.0970, 0.1581, 0.5181]],
-    ]
-)
+LAMPS = 16
+LAMP_STOPS = 5  # over the brightest of their surroundings
 
 
 @dataclass(frozen=True)
@@ -54,33 +48,48 @@ def simulate_burst(
     degrees: float = 1.0,
     moving_object: bool = False,
     margin: int = 0,
+    whole_area: bool = False,
+    defocus: float = 0.0,
+    lamps: bool = False,
 ) -> SimulatedBurst:
     """A burst of `picture`, (height, width, 3) sRGB as uint8 or in [0, 1], less `margin` pixels on each side.
 
     Frames move by up to `shift` sensor pixels and `degrees`; past the picture's edge they see it mirrored.
     `read` defaults to SyntheticBurst's usual value for `shot`. Noise is added after underexposing, and is not
     clipped at black. A seed gives the same colours and base frame whatever the motion and frame count.
+    SyntheticBurst's pixels collect light from 2×2 of the picture's; with `whole_area`, from all that they cover.
+    `defocus` is a Gaussian's deviation in sensor pixels. It and the `lamps` are in the truth too.
     """
     colour_rng, motion_rng, noise_rng, object_rng = np.random.default_rng(seed).spawn(4)
     scene, colour = _unprocess(picture, colour_rng, stops_under)
-    noise = Noise(shot, float(np.exp(1.2) * shot**2.18) if read is None else read)
+    if lamps:
+        _light_lamps(scene, 2.0 ** (LAMP_STOPS - stops_under) / colour.white_balance, scale, object_rng)
+    if defocus:
+        scene = cv2.GaussianBlur(scene, (0, 0), defocus * scale)
+    noise = Noise(shot, float(camera.usual_read_noise(shot)) if read is None else read)
     height, width = ((side - 2 * margin) // (2 * scale) for side in scene.shape[:2])
     kept = np.s_[margin : margin + 2 * scale * height, margin : margin + 2 * scale * width]
-    cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)))
+    centres = (np.arange(width) - (width - 1) / 2) + 1j * (np.arange(height)[:, None] - (height - 1) / 2)
+    middle = complex(margin + scale * width - 0.5, margin + scale * height - 0.5)
     thing = _MovingObject(scene, object_rng, scale) if moving_object else None
+    aperture = scale if whole_area else min(scale, 2)
 
     planes, flows, truth = [], [], scene
     for index in range(frames):
         x, y, angle = motion_rng.uniform(-1, 1, 3) * (shift, shift, degrees) * (index > 0)
-        to_frame = cv2.getRotationMatrix2D((width - 0.5, height - 0.5), angle, 1) + np.array([[0, 0, x], [0, 0, y]])
-        moment = thing.drawn_on(scene, index) if thing else scene
-        truth = truth if index else moment
-        clean = _expose(moment, to_frame, scale, margin, (height, width))
-        noisy = clean + np.sqrt(noise.variance(clean)) * noise_rng.standard_normal(clean.shape, np.float32)
-        planes.append(np.minimum(noisy, 1))
-        flows.append(np.tensordot(to_frame[:, :2] - np.eye(2), cells + 0.25, 1) + to_frame[:, 2, None, None] / 2)
+        turn, moved = np.full((1, 1, 1, 1), np.exp(-1j * np.radians(angle))), np.full((1, 1, 1, 1), complex(x, y) / 2)
+        if thing or not index:
+            moment = thing.drawn_on(scene, index) if thing else scene
+            truth = truth if index else moment
+            collected = _collect(moment, aperture)
+        positions = camera.sample_positions(centres, turn, moved)[0, :, 0]
+        clean = _read(collected, 2 * scale * positions + middle + (0.5 + 0.5j) * (aperture > 1))
+        normal = noise_rng.standard_normal(clean.shape, np.float32)
+        planes.append(np.minimum(camera.add_noise(clean, noise.shot, noise.read, normal), 1))
+        flow = camera.rigid_flow(centres, turn, moved)[0, 0]
+        flows.append([flow.real, flow.imag])
     moving = thing.visited if thing else np.zeros(scene.shape[:2], bool)
-    truth = np.ascontiguousarray(truth[kept].transpose(2, 0, 1))
+    truth = np.minimum(truth[kept].transpose(2, 0, 1), 1, order="C")
     return SimulatedBurst(np.array(planes, np.float32), np.array(flows, np.float32), truth, colour, noise, moving[kept])
 
 
@@ -97,27 +106,41 @@ def example_tile(scene: Scene, description: Description) -> tuple[np.ndarray, ..
 def _unprocess(picture: np.ndarray, rng: np.random.Generator, stops_under: float) -> tuple[np.ndarray, CameraColour]:
     """Undo a tone curve, gamma, a colour matrix and white balance."""
     encoded = picture.astype(np.float32) / (255 if picture.dtype == np.uint8 else 1)
-    light = np.maximum(0.5 - np.sin(np.arcsin(1 - 2 * np.clip(encoded, 0, 1)) / 3), 1e-8) ** 2.2
-    to_srgb = camera_to_srgb(np.average(XYZ_TO_CAMERAS, axis=0, weights=rng.uniform(size=4)))
-    exposure, balance = rng.normal(0.8, 0.1), np.array([rng.uniform(1.9, 2.4), 1, rng.uniform(1.5, 1.9)])
-    camera = cv2.transform(light, np.linalg.inv(to_srgb))
-    gains = (exposure / balance).astype(np.float32)
-    # Near white the gains fade to 1, so that the sensor has highlights that clip.
-    near_white = np.maximum(cv2.transform(camera, np.full((1, 3), 1 / 3))[..., None] - 0.9, 0) ** 2 * 100
-    camera = np.clip(camera * (gains + near_white * np.maximum(1 - gains, 0)), 0, 1) * 2.0**-stops_under
-    brightness = 2.0**stops_under / exposure
-    return camera, CameraColour(balance, to_srgb, brightness, smoothstep=True, saturation=1 / brightness)
+    drawn = camera.Cameras.draw(rng, 1)
+    scene = drawn.see(camera.to_linear(encoded).transpose(2, 0, 1)[None], np.array([2.0**-stops_under]))[0]
+    (gains,), to_srgb = drawn.gains, np.linalg.inv(drawn.matrices[0])
+    brightness = 2.0**stops_under / gains[1]
+    colour = CameraColour(gains[1] / gains, to_srgb, brightness, smoothstep=True, saturation=1 / brightness)
+    return cv2.merge(list(scene)), colour
 
 
-def _expose(scene: np.ndarray, to_frame: np.ndarray, scale: int, margin: int, shape: tuple[int, int]) -> np.ndarray:
-    """(4, H, W): move the scene, reduce it without anti-aliasing, and keep one colour of each pixel."""
-    height, width = shape
-    to_scene, centre = cv2.invertAffineTransform(to_frame), np.full(2, (scale - 1) / 2)
-    to_scene[:, 2] = scale * to_scene[:, 2] + centre - to_scene[:, :2] @ centre + margin
-    size, flags = (2 * scale * width, 2 * scale * height), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    moved = cv2.warpAffine(scene, to_scene, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
-    rgb = cv2.resize(moved, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
-    return np.stack([rgb[0::2, 0::2, 0], rgb[0::2, 1::2, 1], rgb[1::2, 0::2, 1], rgb[1::2, 1::2, 2]])
+def _light_lamps(scene: np.ndarray, white: np.ndarray, scale: int, rng: np.random.Generator) -> None:
+    """Draw round lamps and square windows of warm light, in place."""
+    for index in range(LAMPS):
+        x, y = (int(side * rng.uniform(0.15, 0.85)) for side in scene.shape[1::-1])
+        light = (white * [1.2, 1, 0.6] * rng.uniform(0.4, 1)).tolist()
+        if index % 2:
+            cv2.circle(scene, (x, y), round(scale * rng.uniform(1, 3)), light, -1)
+        else:
+            cv2.rectangle(scene, (x, y), (x + 6 * scale, y + 8 * scale), light, -1)
+
+
+def _collect(scene: np.ndarray, aperture: int) -> np.ndarray:
+    """What a pixel collects at each place of the (H, W, 3) scene, as planes. An even one sits on the corners."""
+    reach = aperture // 2
+    mirrored = cv2.copyMakeBorder(scene, reach, reach, reach, reach, cv2.BORDER_REFLECT)
+    return camera.pixel_aperture(np.array(cv2.split(mirrored)), aperture)
+
+
+def _read(collected: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """(4, H, W): each Bayer plane's own colour at its positions, x + iy in the pixels of `collected`."""
+    points = camera.single_precision(positions)[..., None].view(np.float32)
+    return np.stack(
+        [
+            cv2.remap(collected[colour], at, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT_101)
+            for colour, at in zip(camera.BAYER_COLOURS, points, strict=True)
+        ]
+    )
 
 
 class _MovingObject:

@@ -1,5 +1,7 @@
 """MCA-SSM: ×4 from 14 RAW frames, with multi-cross attention and a state-space decoder."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,49 +12,63 @@ from burstport.models.blocks.alignment import DeformableAlignment, warp
 from burstport.models.blocks.bayer import Demosaic
 from burstport.models.blocks.cross_attention import MultiCrossAttention
 from burstport.models.blocks.layers import ResidualBlock, base_frame, conv, upsample, zeroed
+from burstport.models.blocks.pyramid import FRAME_WIDTH
+from burstport.models.blocks.restoration import DenseBlock
 from burstport.models.blocks.state_space import StateSpaceBlock
 from burstport.models.network import Network
 from burstport.models.raw import RawNetwork
-from burstport.models.registered import FRAME_WIDTH, RegisteredBurstNetwork
+from burstport.models.registered import Check, RegisteredBurstNetwork
+from burstport.models.shapes import Shape, first_shape
 from burstport.models.spynet import SpyNet
 
 DESCRIPTIONS = {
     "paper": Description("mca-ssm", "paper", "raw-burst", 14, 4, multiple=8, tile=16, halo=4, registered=False),
-    "mobile": Description("mca-ssm", "mobile", "raw-burst", 14, 4, multiple=16, tile=160, halo=24, registered=True),
-    "tiny": Description("mca-ssm", "tiny", "raw-burst", 14, 4, multiple=16, tile=32, halo=8, registered=True),
+    "mobile": Description("mca-ssm", "mobile", "raw-burst", 14, 4, multiple=16, tile=160, halo=0, registered=True),
+    "tiny": Description("mca-ssm", "tiny", "raw-burst", 14, 4, multiple=16, tile=32, halo=0, registered=True),
+}
+SHAPES = {
+    "mobile": Shape(width=64, hidden=(32, 16), slots=4, halo=16, scan_width=32),
+    "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8, scan_width=8),
+}
+FIRST_SHAPES = {
+    "mobile": first_shape(width=64, hidden=(64, 64, 64), slots=4, halo=24, scan_width=32),
+    "tiny": first_shape(width=16, hidden=(16,), slots=2, halo=8, scan_width=8),
 }
 
 
-def build(preset: str) -> Network:
-    description = DESCRIPTIONS[preset]
+def build(preset: str, shape: Shape | None = None) -> Network:
     if preset == "paper":
-        return MCASSM(description)
-    width, scan_width, blocks, slots = {"mobile": (64, 32, 3, 4), "tiny": (16, 8, 1, 2)}[preset]
-    return RegisteredBurstNetwork(
-        description,
-        MultiCrossAttention(FRAME_WIDTH, heads=1, window=4, frame_weight=1, summary_size=STATISTICS),
-        StateSpaceTrunk(width, scan_width, blocks),
-        width=width,
-        slots=slots,
-        head_kernel=1,
-        colour_difference=False,
-    )
+        return MCASSM(DESCRIPTIONS[preset])
+    shape = shape or SHAPES[preset]
+    encoder = MultiCrossAttention(FRAME_WIDTH, heads=1, window=4, frame_weight=1, summary_size=STATISTICS)
+    return RegisteredBurstNetwork(DESCRIPTIONS[preset], shape, encoder, StateSpaceTrunk(shape))
 
 
 class StateSpaceTrunk(nn.Module):
     """Residual convolutions, with context from a state-space block at a quarter of their resolution."""
 
-    def __init__(self, width: int, scan_width: int, blocks: int) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.first = ResidualBlock(width)
+        width, scan_width = shape.width, shape.scan_width or shape.width
+        self.first = next(blocks := _local_blocks(shape))
         self.reduce = conv(width, scan_width, 4, stride=4)
         self.decoder = StateSpaceBlock(scan_width, state=4, expansion=1, forgetting=1.0, summary_size=STATISTICS)
         self.expand = zeroed(conv(scan_width, width, 1))
-        self.rest = nn.Sequential(*(ResidualBlock(width) for _ in range(blocks - 1)))
+        self.rest = nn.ModuleList(blocks)
 
-    def forward(self, x: Tensor, summary: Tensor) -> Tensor:
+    def forward(self, x: Tensor, summary: Tensor, check: Check) -> Tensor:
         x = self.first(x)
-        return self.rest(x + upsample(self.expand(self.decoder(self.reduce(x), summary)), 4))
+        x = x + upsample(self.expand(self.decoder(self.reduce(x), summary)), 4)
+        for stage, block in enumerate(self.rest, 1):
+            x = block(check(stage, x))
+        return x
+
+
+def _local_blocks(shape: Shape) -> Iterator[nn.Module]:
+    """With checks, a dense block before each and after the last. Without, a residual block for each hidden width."""
+    if shape.checks:
+        return (DenseBlock(shape.width, shape.hidden, fuse_kernel=1, slope=0, scale=1) for _ in range(shape.checks + 1))
+    return (ResidualBlock(shape.width, hidden) for hidden in shape.hidden)
 
 
 class FlowGuidedAlignment(nn.Module):

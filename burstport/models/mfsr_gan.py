@@ -9,43 +9,48 @@ from burstport.description import Description
 from burstport.models.blocks.alignment import DeformableAlignment
 from burstport.models.blocks.bayer import Demosaic
 from burstport.models.blocks.layers import SqueezeExcite, base_frame, conv, upsample
+from burstport.models.blocks.pyramid import FRAME_WIDTH
 from burstport.models.blocks.restoration import RRDB, MultiFrameAttention
 from burstport.models.network import Network
 from burstport.models.raw import RawNetwork
-from burstport.models.registered import FRAME_WIDTH, RegisteredBurstNetwork
+from burstport.models.registered import Check, RegisteredBurstNetwork
+from burstport.models.shapes import Shape, first_shape
 
 DESCRIPTIONS = {
     "paper": Description("mfsr-gan", "paper", "raw-burst", 8, 2, multiple=2, tile=32, halo=8, registered=False),
-    "mobile": Description("mfsr-gan", "mobile", "raw-burst", 8, 2, multiple=8, tile=160, halo=16, registered=True),
-    "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=8, registered=True),
+    "mobile": Description("mfsr-gan", "mobile", "raw-burst", 8, 2, multiple=8, tile=160, halo=0, registered=True),
+    "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=0, registered=True),
+}
+SHAPES = {
+    "mobile": Shape(width=48, hidden=(32, 16), slots=4, halo=8),
+    "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8),
+}
+FIRST_SHAPES = {
+    "mobile": first_shape(width=64, hidden=(32, 32), slots=4, halo=16, head_kernel=3, colour_difference=True),
+    "tiny": first_shape(width=16, hidden=(8,), slots=2, halo=8, head_kernel=3, colour_difference=True),
 }
 
 
-def build(preset: str) -> Network:
-    description = DESCRIPTIONS[preset]
+def build(preset: str, shape: Shape | None = None) -> Network:
     if preset == "paper":
-        return MFSRGAN(description)
-    width, growth, layers, slots = {"mobile": (64, 32, 2, 4), "tiny": (16, 8, 1, 2)}[preset]
-    return RegisteredBurstNetwork(
-        description,
-        MultiFrameAttention(FRAME_WIDTH, expansion=2, summary_size=STATISTICS),
-        DenseTrunk(width, growth, layers),
-        width=width,
-        slots=slots,
-        head_kernel=3,
-        colour_difference=True,
-    )
+        return MFSRGAN(DESCRIPTIONS[preset])
+    shape = shape or SHAPES[preset]
+    encoder = MultiFrameAttention(FRAME_WIDTH, expansion=2, summary_size=STATISTICS)
+    return RegisteredBurstNetwork(DESCRIPTIONS[preset], shape, encoder, DenseTrunk(shape))
 
 
 class DenseTrunk(nn.Module):
     """One RRDB on the merged burst, where the paper runs one on every frame."""
 
-    def __init__(self, width: int, growth: int, layers: int) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.rrdb = RRDB(width, growth, layers, fuse_kernel=1, slope=0, scale=1)
+        self.rrdb = RRDB(shape.width, shape.hidden, fuse_kernel=1, slope=0, scale=1)
 
-    def forward(self, x: Tensor, summary: Tensor) -> Tensor:
-        return self.rrdb(x)
+    def forward(self, x: Tensor, summary: Tensor, check: Check) -> Tensor:
+        y = x
+        for stage, block in enumerate(self.rrdb.blocks):
+            y = block(check(stage, y) if stage else y)
+        return x + y
 
 
 class BaseFrameEnhancement(nn.Module):
@@ -87,7 +92,7 @@ class MFSRGAN(RawNetwork):
             conv(width, burst_width),
             SqueezeExcite(burst_width, burst_width // 16),
         )
-        self.reconstruct = RRDB(width, width // 2)
+        self.reconstruct = RRDB(width, [width // 2] * 4)
         self.fuse = conv(burst_width, width, 1)
         self.finish = nn.Sequential(
             conv(width, width), nn.LeakyReLU(0.2), conv(width, width), nn.LeakyReLU(0.2), conv(width, 3)

@@ -2,7 +2,15 @@
 
 The host has already lined the frames up to the nearest Bayer cell. Work per frame is thin and at low resolution;
 nearly all multiply-adds are plain convolutions on the merged burst.
+
+Layers see only detail: the frames less a blurred picture, in units that follow the shot noise, which keeps shadows
+alive in int8. Taking it in logarithms makes an error proportional to its own pixel's light, so none of a lamp's
+reaches the dark beside it.
 """
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -10,146 +18,106 @@ from torch.nn import functional as F
 
 from burstport.burst.statistics import STATISTICS
 from burstport.description import Description
-from burstport.models.blocks.alignment import DeformableAlignment
 from burstport.models.blocks.bayer import Demosaic
-from burstport.models.blocks.layers import SqueezeExcite, base_frame, conv, upsample, zeroed
+from burstport.models.blocks.layers import SqueezeExcite, conv, for_each_frame, upsample, zeroed
+from burstport.models.blocks.merge import PLANES, DataCheck, Observed, SubpixelMerge, from_blocks
+from burstport.models.blocks.pyramid import AlignmentPyramid
 from burstport.models.raw import RawNetwork
+from burstport.models.shapes import Shape
 
-FRAME_WIDTH = 8  # channels of a single frame's features
+MIN_LOG_ARGUMENT = 0.05  # noise never reaches it
+MAX_LOG_LIGHT = 8.0  # above the brightest that the host passes on, and within fp16
 
-
-class Trust(nn.Module):
-    """What still differs from the base frame after alignment, beyond noise and the base's own contrast, has moved.
-
-    The weight is exp(−distance²). A sigmoid would saturate early in training, when more frames always help, and stay.
-    """
-
-    window: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sensitivity = conv(STATISTICS, FRAME_WIDTH, 1)
-        self.contrast = conv(FRAME_WIDTH, FRAME_WIDTH)
-        self.register_buffer("window", torch.full((1, FRAME_WIDTH, 3, 3), 1 / (9 * FRAME_WIDTH)), persistent=False)
-
-    def forward(self, aligned: Tensor, base: Tensor, summary: Tensor) -> Tensor:
-        tolerance = 1 + self.contrast(base).abs()
-        distance = (aligned - base) * (8 * torch.sigmoid(4 * self.sensitivity(summary)) / tolerance)
-        return torch.exp(-F.conv2d(distance.clamp(-16, 16).square(), self.window, padding=1))
-
-
-class AlignmentPyramid(nn.Module):
-    """Three scales of reference difference and deformable alignment, at ½, ¼ and ⅛ of the cells."""
-
-    def __init__(self, encoder: nn.Module, hidden: int = 16) -> None:
-        super().__init__()
-        self.reduce = nn.ModuleList(conv(inputs, FRAME_WIDTH, 4, stride=2) for inputs in (4, FRAME_WIDTH, FRAME_WIDTH))
-        self.encoder = encoder
-        # Flow and correction stay within one pixel together, which lets the sampling lower to shifted copies.
-        self.align = nn.ModuleList(
-            DeformableAlignment(FRAME_WIDTH, FRAME_WIDTH + 2, hidden, kernel=1, groups=1, reach=0.5) for _ in range(3)
-        )
-        self.propagate = nn.ModuleList(conv(hidden + FRAME_WIDTH, FRAME_WIDTH, 1) for _ in range(2))
-        self.trust = Trust()
-
-    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> Tensor:
-        """(B·frames, 3, H, W): a correction (y, x) to each cell's flow, and a weight in (0, 1)."""
-        features = [self.reduce[0](detail)]
-        features.append(self.encoder(self.reduce[1](features[0]), summary))
-        features.append(self.reduce[2](features[1]))
-        flows = [F.avg_pool2d(flow, 2) / 2]
-        for _ in range(2):
-            flows.append(F.avg_pool2d(flows[-1], 2) / 2)
-
-        coarser = None
-        for level in (2, 1, 0):
-            x = features[level]
-            guide = x - base_frame(x, frames)
-            if coarser is not None:
-                guide = guide + upsample(self.propagate[level](coarser))
-            aligned, hidden, correction = self.align[level](x, torch.cat([guide, flows[level]], 1), flows[level])
-            if level:
-                coarser = torch.cat([hidden, aligned - base_frame(aligned, frames)], 1)
-        trust = self.trust(aligned, base_frame(aligned, frames), summary)
-        return upsample(torch.cat([correction - base_frame(correction, frames), trust], 1))
-
-
-class SubpixelMerge(nn.Module):
-    """Attention over the frames, with one query for each of `slots`² positions inside a cell.
-
-    A slot gets the weighted sum of the samples that fell near it, and of their weights. Nothing is interpolated, so
-    aliased detail survives, and any number of frames will do.
-    """
-
-    nearness: Tensor
-
-    def __init__(self, slots: int) -> None:
-        super().__init__()
-        self.channels = 5 * slots**2
-        centres = torch.cartesian_prod(*[(torch.arange(slots) + 0.5) / slots - 0.5] * 2)
-        # −|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
-        terms = torch.cat([2 * centres, -torch.ones_like(centres), -centres.square().sum(1, keepdim=True)], 1)
-        self.register_buffer("nearness", 2.5 * slots**2 * terms, persistent=False)
-
-    def forward(self, detail: Tensor, position: Tensor, weight: Tensor) -> Tensor:
-        """(B, frames, 4 | 2 | 1, cells) -> (B·cells, 5, slots²)."""
-        weight = weight * (8 / (weight.sum(1, keepdim=True) + 2))
-        samples = torch.cat([detail * weight, weight], 2).permute(0, 3, 2, 1).flatten(0, 1)
-        terms = torch.cat([position, position * position], 2).permute(0, 3, 1, 2).flatten(0, 1).contiguous()
-        return samples @ torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
+# A trunk calls it between its stages, with the number of the stage that follows. It returns the corrected features.
+Check = Callable[[int, Tensor], Tensor]
 
 
 class RegisteredBurstNetwork(RawNetwork):
     blur: Tensor
-    brightness: Tensor
+    shape: Shape
 
-    def __init__(
-        self,
-        description: Description,
-        encoder: nn.Module,
-        trunk: nn.Module,
-        *,
-        width: int,
-        slots: int,
-        head_kernel: int,
-        colour_difference: bool,
-    ) -> None:
-        """`encoder` (FRAME_WIDTH channels) and `trunk` (`width` channels) take features and the picture's summary."""
+    def __init__(self, description: Description, shape: Shape, encoder: nn.Module, trunk: nn.Module) -> None:
+        """`encoder` takes each frame's features and the picture's summary; `trunk` the burst's, and a `Check` too."""
         super().__init__()
-        self.description = description
-        self.pyramid = AlignmentPyramid(encoder)
-        self.merge = SubpixelMerge(slots)
-        self.fuse = conv(self.merge.channels, width, 1)
-        self.ghosting_skip = conv(8, width)
-        self.enrich = SqueezeExcite(width, 16, STATISTICS)
+        self.description, self.shape = replace(description, halo=shape.halo), shape
+        self.pyramid = AlignmentPyramid(encoder, shape.deformable_levels)
+        self.merge = SubpixelMerge(shape.slots, shape.block, shape.preconditioning)
+        self.fuse = conv(PLANES * shape.slots**2, shape.width, 1)
+        self.ghosting_skip = conv(8, shape.width)
+        self.enrich = SqueezeExcite(shape.width, 16, STATISTICS)
         self.trunk = trunk
-        self.head = zeroed(conv(width, 3 * (2 * description.scale) ** 2, head_kernel))
-        self.demosaic = Demosaic(description.scale, colour_difference)
+        self.checks = nn.ModuleList(DataCheck(shape.width, shape.slots, shape.block) for _ in range(shape.checks))
+        self.head = zeroed(conv(shape.width, 3 * (2 * description.scale) ** 2, shape.head_kernel))
+        self.demosaic = Demosaic(description.scale, shape.colour_difference)
         binomial = torch.tensor([0.25, 0.5, 0.25])
         self.register_buffer("blur", torch.outer(binomial, binomial).repeat(4, 1, 1, 1), persistent=False)
-        self.register_buffer("brightness", torch.full((1, 4, 4, 4), 1 / 64), persistent=False)
 
     def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> Tensor:
         """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
         batch, count, _, height, width = frames.shape
-        summary = statistics.reshape(batch, STATISTICS, 1, 1)
-        flow, present = motion.split([2, 1], 2)
-        flow = flow.clamp(-0.5, 0.5)
-
-        # Layers see only detail, in units that follow the shot noise. That keeps shadows alive in int8.
+        summary, block = statistics.reshape(batch, STATISTICS, 1, 1), self.shape.block
         with torch.autocast(frames.device.type, enabled=False):
-            level = F.conv2d(F.pad(frames[:, 0], [1] * 4, mode="replicate"), self.blur, groups=4)
-            unit = upsample(torch.sqrt(F.conv2d(level, self.brightness, stride=4).abs() + 0.01), 4) / 6
+            knee = _knee(summary)
+            if self.shape.logarithmic:
+                frames = torch.log((frames / knee[:, None] + 1).clamp(min=MIN_LOG_ARGUMENT))
+            level = self._blurred(frames[:, 0])
+            unit = 1 / (13 * (knee + 0.2)) if self.shape.logarithmic else _shot_noise_unit(level)
             detail = (frames - level[:, None]) / unit[:, None]
-            skip = self.demosaic(level)
-        context = torch.cat([detail[:, 0], level / (level.abs() + 12 * unit)], 1)
+            flow, present = motion.flatten(0, 1).split([2, 1], 1)
+            flow = flow.clamp(-0.5, 0.5)
+            block_flow = F.avg_pool2d(flow, 2)
 
-        per_frame = summary if batch == 1 else summary.repeat_interleave(count, 0)
-        judged = self.pyramid(detail.flatten(0, 1), flow.flatten(0, 1), per_frame, count)
+        judged = self.pyramid(detail.flatten(0, 1), block_flow, for_each_frame(summary, count), count)
         with torch.autocast(frames.device.type, enabled=False):
-            correction, trust = judged.to(frames.dtype).reshape(batch, count, 3, -1).split([2, 1], 2)
-            merged = self.merge(detail.flatten(3), flow.flatten(3) + correction.flip(2), present.flatten(3) * trust)
-        merged = merged.reshape(batch, height, width, -1).permute(0, 3, 1, 2)
+            judged = judged.to(frames.dtype)
+            if block == 1:
+                judged = upsample(judged)
+            else:
+                flow, present = block_flow, F.avg_pool2d(present, 2) * _is_steady(flow, block_flow)
+            correction, trust = judged.split([2, 1], 1)
+            position, weight = (
+                each.unflatten(0, (batch, count)) for each in (flow + correction.flip(1), present * trust)
+            )
+            if self.shape.merged_skip:
+                level = self._blurred(_weighted_mean(frames, weight))
+                detail = (frames - level[:, None]) / unit[:, None]
+            merged = self.merge(detail, position, weight, statistics)
+            observed = Observed.of(merged) if self.checks else None
+            skip = self.demosaic(level)
 
-        x = self.trunk(self.enrich(self.fuse(merged) + self.ghosting_skip(context), summary), summary)
-        return F.pixel_shuffle(skip + self.head(x) * unit, 2 * self.description.scale)
+        def check(stage: int, x: Tensor) -> Tensor:
+            return self.checks[stage - 1](x, observed) if stage <= len(self.checks) else x
+
+        context = torch.cat([detail[:, 0], level / (level.abs() + 12 * unit)], 1)
+        x = self.fuse(from_blocks(merged.slots, block, height, width)) + self.ghosting_skip(context)
+        picture = skip + self.head(self.trunk(self.enrich(x, summary), summary, check)) * unit
+        if self.shape.logarithmic:
+            picture = (torch.exp(picture.clamp(max=MAX_LOG_LIGHT)) - 1) * knee
+        return F.pixel_shuffle(picture, 2 * self.description.scale)
+
+    def _blurred(self, planes: Tensor) -> Tensor:
+        return F.conv2d(F.pad(planes, [1] * 4, mode="replicate"), self.blur, groups=4)
+
+
+def _knee(summary: Tensor) -> Tensor:
+    """The light below which log(1 + light / knee) is nearly straight.
+
+    It stays well above the shadows' noise, which a curve would turn into a shift of the black level.
+    """
+    return 0.05 + 10 * torch.exp(math.log(10) * (summary[:, :1] - 2.25))  # ten standard deviations
+
+
+def _shot_noise_unit(level: Tensor) -> Tensor:
+    return upsample(torch.sqrt(F.avg_pool2d(level.mean(1, keepdim=True), 4).abs() + 0.01), 4) / 6
+
+
+def _is_steady(flow: Tensor, mean: Tensor) -> Tensor:
+    """About 1 for each block of 2×2 cells, and 0 where the host rounded its cells' motion different ways."""
+    variance = (F.avg_pool2d(flow * flow, 2) - mean * mean).sum(1, keepdim=True)
+    return (1 - 8 * variance).clamp(0, 1)
+
+
+def _weighted_mean(frames: Tensor, weight: Tensor) -> Tensor:
+    """Of (B, F, 4, H, W) frames. The weights, (B, F, 1, h, w), may each span several cells."""
+    weight = (weight / weight.sum(1, keepdim=True)).flatten(1, 2)
+    return (frames * F.interpolate(weight, frames.shape[-2:], mode="nearest")[:, :, None]).sum(1)

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from burstport.burst.camera import Cameras, usual_read_noise
+
 from .sensor import complex_normal, log_uniform, on_device
-from .unprocess import Cameras, random_shot_noise, read_noise
 
 BENCHMARK_SHOT = 2e-3
 BENCHMARK_SHIFT, MAX_SHIFT = 3, 4  # cells
@@ -30,7 +31,11 @@ class Conditions:
     used: np.ndarray  # (B,) real frames
     repeated: np.ndarray  # the rest are the indices of the bursts that have each trait
     black_clipped: np.ndarray
-    soft_lens: np.ndarray
+    contrasty: np.ndarray
+    lit: np.ndarray  # by lamps within the picture
+    defocused: np.ndarray
+    whole_area: np.ndarray  # pixels collect light over all their area; at ×4 SyntheticBurst's take half their width
+    soft_lens: np.ndarray  # blurs the frames and not the truth
     shaken: np.ndarray
     misregistered: np.ndarray
     moving: np.ndarray
@@ -67,45 +72,59 @@ class Conditions:
 def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied: bool) -> Conditions:
     """Without `varied`: full, well-exposed, well-registered bursts at the benchmark's noise."""
 
-    def some(share: float) -> np.ndarray:
+    def some(share: float | np.ndarray) -> np.ndarray:
         return rng.random(count) < share * varied
 
     def which(share: float) -> np.ndarray:
         return np.flatnonzero(some(share))
 
-    dark, bright = some(0.1), some(0.12)
+    night, dark, bright = some(0.1), some(0.12), some(0.1)
     exposure = rng.uniform(0.85, 1.15, count) * np.select(
-        [dark, bright], [log_uniform(rng, 0.05, 1, count), log_uniform(rng, 1, 4.5, count)], 1
+        [night | dark, bright], [log_uniform(rng, 0.01, 1, count), log_uniform(rng, 1, 4.5, count)], 1
     )
-    gain = np.where(some(0.1), log_uniform(rng, 2.5, 24, count), log_uniform(rng, 1, 2.5, count))
+    gain = np.where(some(0.08 + 0.4 * night), log_uniform(rng, 2.5, 48, count), log_uniform(rng, 1, 2.5, count))
+    daylight = some(0.42 - 0.2 * night)
     shot = np.where(some(0.4), random_shot_noise(rng, count), BENCHMARK_SHOT * log_uniform(rng, 0.7, 1.4, count))
-    shot = np.minimum(shot, 0.05 / gain)
+    shot = np.minimum(np.where(daylight, log_uniform(rng, 1.5e-5, 4e-4, count), shot), 0.05 / gain)
+    # Fine texture passes for noise where there is little of it.
+    overrated = np.where(daylight & some(0.2), log_uniform(rng, 1, 16, count), 1)
 
-    kind = rng.choice(["full", "short", "single", "still", "repeated"], count, p=[0.66, 0.14, 0.07, 0.08, 0.05])
+    kind = rng.choice(["full", "short", "single", "still", "repeated"], count, p=[0.74, 0.12, 0.05, 0.06, 0.03])
     kind = kind if varied else np.full(count, "full")
     used = np.select([kind == "single", kind == "short"], [1, rng.integers(min(2, frames), frames + 1, count)], frames)
     reach = np.where(kind == "still", 0.05 * some(0.5), np.where(some(0.1), log_uniform(rng, 0.05, 1, count), 1))
     follows = np.arange(frames) > 0
-    spread = np.where(
-        some(0.12), log_uniform(rng, 0.06, 0.5, count), log_uniform(rng, 0.02, 0.08, count)
-    )  # sensor pixels
+    # Of the registration error, in sensor pixels.
+    spread = np.where(some(0.1), log_uniform(rng, 0.06, 0.5, count), log_uniform(rng, 0.01, 0.08, count))
     shift = MAX_SHIFT * (rng.uniform(-1, 1, (count, frames)) + 1j * rng.uniform(-1, 1, (count, frames)))
     return Conditions(
         cameras=Cameras.draw(rng, count, varied=varied),
         exposure=exposure,
-        white=np.where(bright & some(0.6), rng.uniform(0.95, 2, count), 4.5),
+        white=np.select([night, bright & some(0.6)], [gain, rng.uniform(0.95, 2, count)], 4.5),
         shot=shot * gain,
         read=np.minimum(read_noise(rng, shot) * gain**2 * np.where(some(0.1), log_uniform(rng, 1, 8, count), 1), 5e-3),
-        misjudged=np.exp(rng.uniform(-0.3, 0.8, count) * varied),
+        misjudged=np.exp(rng.uniform(-0.3, 0.6, count) * varied) * overrated,
         shift=shift * reach[:, None] * follows,
         angle=np.radians(rng.uniform(-1, 1, (count, frames))) * reach[:, None] * follows,
         error=complex_normal(rng, count, frames) * spread[:, None] / (2 * np.sqrt(2)) * follows,
         used=used,
         repeated=np.flatnonzero(kind == "repeated"),
-        black_clipped=which(0.25),
+        black_clipped=which(0.2),
+        contrasty=which(0.2),
+        lit=np.flatnonzero(night),
+        defocused=np.flatnonzero(some(0.28 + 0.4 * night)),
+        whole_area=which(0.55),
         soft_lens=which(0.12),
         shaken=which(0.06),
         misregistered=which(0.05),
         moving=which(0.2),
         at_edge=which(0.06),
     )
+
+
+def random_shot_noise(rng: np.random.Generator, count: int) -> np.ndarray:
+    return log_uniform(rng, 1e-4, 0.012, count)
+
+
+def read_noise(rng: np.random.Generator, shot: np.ndarray) -> np.ndarray:
+    return usual_read_noise(shot) * rng.lognormal(0, 0.26, shot.shape)

@@ -1,6 +1,7 @@
 """Ordinary photos from a plain folder."""
 
 import logging
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,11 +18,18 @@ MIN_SIDE = 32
 
 
 def list_files(folder: Path, suffixes: set[str]) -> list[Path]:
-    """Files at any depth with one of `suffixes` in any case, leaving out hidden ones, in name order."""
+    """Files at any depth with one of `suffixes` in any case, in name order. Follows links, and skips hidden names."""
     if not folder.is_dir():
         raise BurstportError(f"There is no folder {folder}. Give a folder of training or test data.")
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes and path.is_file())
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    found, visited = [], set[Path]()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:  # a link back up, or a second link to one folder
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() in suffixes and path.is_file())
 
 
 def find_photos(folder: Path) -> list[Path]:
@@ -42,13 +50,21 @@ def find_photos(folder: Path) -> list[Path]:
 def read_photo(path: Path) -> np.ndarray:
     """(H, W, 3) float32 in [0, 1], upright."""
     pixels = np.asarray(_decode(path))
-    if pixels.ndim == 2:
-        return np.repeat(pixels[..., None], 3, axis=2).astype(np.float32) / 65535
-    return pixels.astype(np.float32) / 255
+    if pixels.ndim == 3:
+        return pixels.astype(np.float32) / 255
+    return np.repeat(_grey_as_unit(pixels)[..., None], 3, axis=2)
+
+
+def _grey_as_unit(pixels: np.ndarray) -> np.ndarray:
+    """Floats and 32-bit integers do not say where white is: it is the first usual value that no pixel is far above."""
+    grey = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    usual = (1, 255, 65535) if pixels.dtype.kind == "f" else (65535,)
+    white = next((white for white in usual if grey.max() <= 4 * white), grey.max())
+    return (grey / white).clip(0, 1)
 
 
 def _decode(path: Path, draft: bool = False) -> Image.Image:
-    """RGB, or 16-bit grey, which Pillow's conversion would clip."""
+    """RGB, or grey of more than 8 bits, which Pillow's conversion would clip."""
     try:
         with Image.open(path) as image:
             if min(image.size) < MIN_SIDE:
@@ -56,7 +72,7 @@ def _decode(path: Path, draft: bool = False) -> Image.Image:
             if draft:
                 image.draft(None, (MIN_SIDE, MIN_SIDE))
             upright = ImageOps.exif_transpose(image)
-            return upright if upright.mode.startswith("I") else upright.convert("RGB")
+            return upright if upright.mode.startswith(("I", "F")) else upright.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise BurstportError(f"Cannot use the photo {path}: {str(error).rstrip('.')}.") from error
 

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from burstport.burst.camera import to_linear
 from burstport.imaging import fit_within, resize, size_of
 from burstport.scenes import Scene
 
@@ -21,11 +22,6 @@ MAX_SIDE = 2048  # at full size a camera's photo is soft and noisy, which makes 
 SHARD_PIXELS = 100_000_000  # about 1.1 GB with the reduced copies
 FIRST_SCENE = 1000  # lower seeds are left to calibration and tests
 SCENE_SHARE = 0.25
-
-
-def to_linear(picture: np.ndarray) -> np.ndarray:
-    """Undo SyntheticBurst's smoothstep tone curve and gamma of 2.2."""
-    return np.maximum(0.5 - np.sin(np.arcsin(1 - 2 * picture.clip(0, 1)) / 3), 0) ** 2.2
 
 
 class Picture(NamedTuple):

@@ -1,18 +1,17 @@
-"""Sensors as tensor operations: noise, blur, and reading one colour at one position."""
+"""The tensor operations around the camera model: draws, blur, and reading one colour at one position."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# Centres of a cell's R, G, G and B pixels from the cell's own centre, in cells, as x + iy.
-BAYER_OFFSETS = np.array([-1 - 1j, 1 - 1j, -1 + 1j, 1 + 1j]) / 4
+from burstport.burst.camera import BAYER_COLOURS, single_precision
 
 
 def on_device(values: np.ndarray, device: torch.device, trailing: int = 0) -> Tensor:
-    """Per-example draws in single precision, with `trailing` axes added for broadcasting."""
-    dtype = {"c": torch.complex64, "f": torch.float32}.get(values.dtype.kind)
-    return torch.as_tensor(values.reshape(values.shape + (1,) * trailing), dtype=dtype).to(device, non_blocking=True)
+    """Per-example draws in single precision, with `trailing` axes added for broadcasting. A GPU is not waited for."""
+    tensor = torch.from_numpy(single_precision(values.reshape(values.shape + (1,) * trailing)))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float, size: int | tuple[int, ...]) -> np.ndarray:
@@ -33,13 +32,6 @@ def rounded(flow: Tensor) -> Tensor:
     return torch.view_as_complex(torch.view_as_real(flow).round())
 
 
-def add_noise(frames: Tensor, shot: np.ndarray, read: np.ndarray, generator: torch.Generator) -> Tensor:
-    """Add noise of variance `shot`·x + `read` to (B, F, 4, H, W), in place."""
-    slope, floor = (on_device(level, frames.device, 4) for level in (shot, read))
-    deviation = (frames * slope).add_(floor).sqrt_()
-    return frames.addcmul_(deviation, torch.randn(frames.shape, generator=generator, device=frames.device))
-
-
 def blur(pictures: Tensor, sigma: np.ndarray, reach: int) -> Tensor:
     """Blur each of (B, 3, H, W) in place, by three taps `reach` pixels apart.
 
@@ -49,12 +41,6 @@ def blur(pictures: Tensor, sigma: np.ndarray, reach: int) -> Tensor:
         before, middle, after = (pictures.narrow(axis, n * reach, pictures.shape[axis] - 2 * reach) for n in range(3))
         middle.lerp_(before.lerp(after, 0.5), share)
     return pictures
-
-
-def pixel_aperture(pictures: Tensor) -> Tensor:
-    """Means of 2×2, one smaller on each side: what a bilinear reduction by an even factor sees."""
-    rows = pictures[..., 1:, :].lerp(pictures[..., :-1, :], 0.5)
-    return rows[..., 1:].lerp(rows[..., :-1], 0.5)
 
 
 def sample_mosaic(pictures: Tensor, positions: Tensor, cells_across: float) -> Tensor:
@@ -71,6 +57,6 @@ def sample_mosaic(pictures: Tensor, positions: Tensor, cells_across: float) -> T
             padding_mode="reflection",
             align_corners=False,
         ).view(count, frames, height, width)
-        for plane, colour in enumerate((0, 1, 1, 2))
+        for plane, colour in enumerate(BAYER_COLOURS)
     ]
     return torch.stack(planes, dim=2)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from burstport.errors import BurstportError
 
+from ..recipes import DEFAULTS
 from . import published
 from .engine import DataRequest, Engines, hold_out
 from .handheld import load_motion
@@ -15,13 +16,19 @@ from .tripod_scenes import find_scenes
 
 
 def open_engines(request: DataRequest) -> Engines:
-    folder, validation = request.folder, request.validation
-    if request.description.capture == "live-photo":
-        from .live import open_live_pairs
+    return SOURCES[request.description.capture](request)
 
-        if request.mix or request.motion:
-            raise BurstportError("--mix and --motion are for the RAW networks. Leave them out for lpenet.")
-        return open_live_pairs(request)
+
+def _open_clips(request: DataRequest) -> Engines:
+    from .live import open_live_pairs  # needs av, which training a RAW network does not
+
+    if request.mix or request.motion:
+        raise BurstportError("--mix and --motion are for the RAW networks. Leave them out for lpenet.")
+    return open_live_pairs(request)
+
+
+def _open_bursts(request: DataRequest) -> Engines:
+    folder, validation = request.folder, request.validation
     if published.find_synthetic_burst_val(folder) or (validation and published.find_synthetic_burst_val(validation)):
         raise BurstportError(
             "SyntheticBurstVal is a test set. Score it with `burstport evaluate`, and train on photos."
@@ -47,7 +54,7 @@ def open_engines(request: DataRequest) -> Engines:
     zurich = published.find_zurich(folder, "train")
     others = find_photos(published.find_zurich(validation, "test") or validation) if validation else []
     training, held = _split(request, find_photos(zurich or folder), others, "photo")
-    mix = request.mix or ("benchmark" if zurich and request.description.preset == "paper" else "varied")
+    mix = request.mix or (DEFAULTS[request.description.name].zurich_mix if zurich else "varied")
     return Engines(SyntheticBursts(training, request, mix), SyntheticBursts(held, request, None))
 
 
@@ -57,3 +64,6 @@ def _split(request: DataRequest, items: list[Path], others: list[Path], kind: st
         if folder and not found:
             raise BurstportError(f"{folder} holds no {kind}. See docs/training.md for the layouts.")
     return (items, others) if request.validation else hold_out(items)
+
+
+SOURCES = {"raw-burst": _open_bursts, "live-photo": _open_clips}

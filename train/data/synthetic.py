@@ -4,29 +4,23 @@ Nothing is warped: each sample's position is computed, and its one colour is rea
 registered frames, the positions are those that the host would gather, all within about a cell of the base frame's.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from burstport.burst import camera
+
 from ..settings import Mix
 from .conditions import Conditions, draw_conditions
 from .delivery import deliver, registered_inputs
 from .engine import Batch, DataRequest, device_generator
 from .moving import add_moving_objects
+from .optics import add_lights, defocus, stretch_contrast
 from .pool import PicturePool
-from .sensor import (
-    BAYER_OFFSETS,
-    add_noise,
-    blur,
-    cell_centres,
-    complex_normal,
-    on_device,
-    pixel_aperture,
-    rounded,
-    sample_mosaic,
-)
+from .sensor import blur, cell_centres, complex_normal, on_device, rounded, sample_mosaic
 
 
 class SyntheticBursts:
@@ -40,6 +34,7 @@ class SyntheticBursts:
         self.margin = self.cell * (1 if self.gathered else 5)
         side = self.cells * self.cell + 2 * self.margin
         self.pool = PicturePool(photos, side, self.device, flips=mix is not None, extras=mix == "varied")
+        self.convert = partial(on_device, device=self.device)
         self.centres = cell_centres(self.cells, self.device)
 
     def batch(self, size: int, rng: np.random.Generator, step: int) -> Batch:
@@ -50,28 +45,37 @@ class SyntheticBursts:
             drawn = drawn.as_benchmark(rng, gains)
         elif not self.gathered:
             drawn = drawn.recentred(rng.random(size) < (0.7 if self.mix else 1))
-        pictures = drawn.cameras.see(crops, drawn.exposure * gains)
+        pictures = self._scenes(crops, gains, drawn, rng)
         target = pictures[..., self.margin : -self.margin, self.margin : -self.margin]
 
-        turn = on_device(np.exp(1j * drawn.angle), self.device, 2)
-        flow = (turn - 1) * self.centres + on_device(drawn.shift, self.device, 2)
+        turn, shift = (on_device(each, self.device, 2) for each in (np.exp(1j * drawn.angle), drawn.shift))
+        flow = camera.rigid_flow(self.centres, turn, shift)
         measured = drawn.measure(flow, rng)
         whole = rounded(measured) if self.gathered else torch.zeros_like(flow)
-        planes = on_device(BAYER_OFFSETS, self.device, 3) / turn[:, None]
-        positions = ((whole - flow) * turn.conj() + self.centres)[:, None] + planes  # on the base frame
-
+        positions = camera.sample_positions(self.centres + whole, turn, shift, self.convert)
         seen = self._through_lens(pictures, drawn, rng)
         frames = self._sample(seen, positions)
         self._shake(frames, seen, positions, drawn.shaken, rng)
         add_moving_objects(frames, target, positions, drawn.moving, lambda of, at: self._sample(seen[of], at), rng)
-        add_noise(frames, drawn.shot, drawn.read, device_generator(rng, self.device))
-        frames[drawn.black_clipped] = frames[drawn.black_clipped].clamp_(min=0)
-        for burst, picture, white in zip(frames, target, drawn.white, strict=True):
-            burst.clamp_(max=white)
-            picture.clamp_(max=white)
+        normal = torch.randn(frames.shape, generator=device_generator(rng, self.device), device=self.device)
+        floor = np.where(np.isin(np.arange(size), drawn.black_clipped), 0, -np.inf)
+        shot, read, black, white = (on_device(x, self.device, 4) for x in (drawn.shot, drawn.read, floor, drawn.white))
+        frames, target = camera.add_noise(frames, shot, read, normal).clamp_(black, white), target.minimum(white[:, 0])
         if not self.gathered:
             return deliver(frames, flow, measured, target, drawn, self.request)
         return Batch(registered_inputs(frames, measured - whole, self._inside(whole, drawn, rng), drawn), target)
+
+    def _scenes(self, crops: Tensor, gains: np.ndarray, drawn: Conditions, rng: np.random.Generator) -> Tensor:
+        """The light that reaches the sensor, in camera RGB."""
+        if len(chosen := drawn.contrasty):
+            crops[chosen] = stretch_contrast(crops[chosen], 1 / gains[chosen], rng)
+        pictures = drawn.cameras.see(crops, drawn.exposure * gains, self.convert)
+        if len(chosen := drawn.lit):
+            white = drawn.cameras.gains * drawn.exposure[:, None]
+            pictures[chosen] = add_lights(pictures[chosen], white[chosen], self.cell // 2, rng)
+        if len(chosen := drawn.defocused):
+            pictures[chosen] = defocus(pictures[chosen], self.cell // 2, rng)
+        return pictures
 
     def _inside(self, whole: Tensor, drawn: Conditions, rng: np.random.Generator) -> Tensor:
         """Which cells a frame has, when some patches lie at the photo's edge."""
@@ -83,7 +87,9 @@ class SyntheticBursts:
         return inside
 
     def _through_lens(self, pictures: Tensor, drawn: Conditions, rng: np.random.Generator) -> Tensor:
-        seen = pixel_aperture(pictures)
+        seen = camera.pixel_aperture(pictures, 2)
+        if self.cell == 8 and (count := len(drawn.whole_area)):
+            seen[drawn.whole_area] = blur(seen[drawn.whole_area], np.ones((count, 2)), 1)  # means of 2×2 become 4×4
         if count := len(drawn.soft_lens):
             sigma = rng.uniform(0.1, 0.36, (count, 1)) * rng.uniform(0.9, 1.1, (count, 2))  # sensor pixels
             seen[drawn.soft_lens] = blur(seen[drawn.soft_lens], sigma * self.cell / 2, self.cell // 4)

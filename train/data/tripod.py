@@ -13,12 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from burstport.burst.camera import BAYER_OFFSETS
+
 from .conditions import draw_conditions
 from .delivery import deliver
 from .engine import Batch, DataRequest
 from .handheld import HandheldMotion
 from .moving import add_moving_objects
-from .sensor import BAYER_OFFSETS, cell_centres, on_device
+from .sensor import cell_centres, on_device
 from .shards import Shards
 from .tripod_scenes import ScenePatch, load_scene
 

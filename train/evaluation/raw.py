@@ -21,6 +21,7 @@ from .scoreboard import NETWORK, Options, Scoreboard
 
 MARGIN = 24
 BURST = "burst"
+DAYLIGHT_SHOT = 5e-5
 
 
 def raw_methods(engine: Engine) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
@@ -55,6 +56,12 @@ def score_simulated_bursts(engine: Engine, photos: Iterable[np.ndarray], judge: 
             board.add(BURST, name, judge.linear(method(burst.frames), burst.truth, burst.colour))
         if options.quick:
             continue
+        cameras = {"daylight": simulate(shot=DAYLIGHT_SHOT, stops_under=0)}
+        if description.scale > 2:  # at ×2 SyntheticBurst's pixels already collect from their whole area
+            cameras["whole-area pixels"] = simulate(whole_area=True)
+        for case, source in cameras.items():
+            for name in (NETWORK, "align-and-merge"):
+                board.add(case, name, brief.linear(methods[name](source.frames), source.truth, source.colour))
         still, moving = simulate(shift=0, degrees=0), simulate(moving_object=True)
         cases = {
             "base frame repeated": (burst, burst.frames[:1].repeat(description.frames, axis=0)),
@@ -66,12 +73,9 @@ def score_simulated_bursts(engine: Engine, photos: Iterable[np.ndarray], judge: 
             for name in (NETWORK, "bicubic"):
                 result = methods[name](frames)
                 board.add(case, name, brief.linear(result, source.truth, source.colour))
-                if source.moving[
-                    BORDER:-BORDER, BORDER:-BORDER
-                ].any():  # a ghost would hide in the whole picture's score
-                    board.add(
-                        "moving object's path", name, brief.linear(result, source.truth, source.colour, source.moving)
-                    )
+                if source.moving[BORDER:-BORDER, BORDER:-BORDER].any():  # a ghost hides in the whole picture's score
+                    on_path = brief.linear(result, source.truth, source.colour, source.moving)
+                    board.add("moving object's path", name, on_path)
         board.compare(BURST, "base frame repeated")
     return board
 

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,12 @@ from burstport.errors import BurstportError, require
 from ...runtime.engine import Engine
 from ..data import published
 from ..data.photos import find_photos, read_photo
+from .artefacts import score_grid, score_lamp_halo
 from .chart import score_chart
 from .live import score_live2k, score_simulated_clips
 from .protocols import Judge
 from .raw import score_burstsr, score_simulated_bursts, score_synthetic_burst_val
-from .scoreboard import REPORT_VERSION, Distance, Options
+from .scoreboard import REPORT_VERSION, Distance, Options, Scoreboard
 
 log = logging.getLogger(__name__)
 
@@ -25,32 +28,61 @@ MIN_SIDE, MAX_SIDE = 192, 1024
 Track = Callable[[list[Path]], Iterable[Path]]
 
 
+@dataclass(frozen=True)
+class Suite:
+    """The tests for one kind of capture."""
+
+    model: str  # which the published sets are for
+    on_photos: Callable[[Engine, Iterable[np.ndarray], Judge, Options], Scoreboard]
+    # How to find a published set's items in a folder, and how to score them.
+    data_sets: dict[Callable[[Path], list[Path]], Callable[[Engine, Iterable[Path], Judge], Scoreboard]]
+    charts: dict[str, Callable[[Engine, Options], dict[str, float]]] = field(default_factory=dict)
+
+
+SUITES = {
+    "raw-burst": Suite(
+        "mca-ssm",
+        score_simulated_bursts,
+        {
+            published.find_synthetic_burst_val: score_synthetic_burst_val,
+            partial(published.find_burstsr, split="val"): score_burstsr,
+        },
+        {"mtf50": score_chart, "grid": score_grid, "lamp_halo": score_lamp_halo},
+    ),
+    "live-photo": Suite("lpenet", score_simulated_clips, {published.find_live2k: score_live2k}),
+}
+
+
 def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter) -> dict[str, Any]:
     """The report as plain data. `track` wraps the list of items, to show progress."""
     description = engine.description
     if description is None:
         raise BurstportError("Only mfsr-gan, mca-ssm and lpenet can be scored. Check others with `burstport verify`.")
-    raw, clips = description.capture == "raw-burst", published.find_live2k(folder)
-    synthetic, real = published.find_synthetic_burst_val(folder), published.find_burstsr(folder, "val")
-    if clips if raw else synthetic or real:
-        wanted = "lpenet" if raw else "mca-ssm"
-        raise BurstportError(f"{folder} is a data set for {wanted}, not {description.model}. Give a folder of photos.")
-    found = clips or synthetic or real or find_photos(published.find_zurich(folder, "test") or folder)
+    suite = SUITES[description.capture]
+    for other in SUITES.values():
+        if other is not suite and any(find(folder) for find in other.data_sets):
+            raise BurstportError(
+                f"{folder} is a data set for {other.model}, not {description.model}. Give a folder of photos."
+            )
+    score = None
+    for find, score_set in suite.data_sets.items():
+        if found := find(folder):
+            score = score_set
+            break
+    else:
+        found = find_photos(published.find_zurich(folder, "test") or folder)
     judge = Judge(options.quick, _open_lpips() if options.lpips and not options.quick else None)
     items = track(found[: options.limit])
-    if clips or synthetic or real:
-        score = score_live2k if clips else score_synthetic_burst_val if synthetic else score_burstsr
-        board = score(engine, items, judge)
-    else:
-        board = (score_simulated_bursts if raw else score_simulated_clips)(engine, _middles(items), judge, options)
+    board = score(engine, items, judge) if score else suite.on_photos(engine, _middles(items), judge, options)
     if not board.scores:
         raise BurstportError(f"{folder} holds no photo to score. Each side needs {MIN_SIDE} pixels.")
+
     report = {"format_version": REPORT_VERSION, "model": description.name} | board.report()
-    if raw and not options.quick:
+    for name, measure in () if options.quick else suite.charts.items():
         try:
-            report["mtf50"] = score_chart(engine, options)
-        except BurstportError:
-            log.warning("MTF50 is left out: the chart's edges cannot be found in the network's picture.")
+            report[name] = measure(engine, options)
+        except BurstportError as error:
+            log.warning("%s is left out, since the network's picture of its chart cannot be measured. %s", name, error)
     return report
 
 

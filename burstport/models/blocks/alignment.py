@@ -9,12 +9,12 @@ from burstport.ops import deform_conv2d
 
 
 def warp(x: Tensor, flow: Tensor, padding_mode: str = "zeros") -> Tensor:
-    """Read `x` at each pixel's own position plus `flow`."""
+    """Read `x` at each pixel's own position plus `flow`. Positions stay in fp32, since bf16 would move them."""
     height, width = x.shape[-2:]
     rows, columns = torch.arange(height, device=x.device), torch.arange(width, device=x.device)
     positions = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).float() + flow.permute(0, 2, 3, 1)
     grid = (2 * positions + 1) / positions.new_tensor([width, height]) - 1
-    return F.grid_sample(x, grid.to(x.dtype), padding_mode=padding_mode, align_corners=False)
+    return F.grid_sample(x.to(grid.dtype), grid, padding_mode=padding_mode, align_corners=False).to(x.dtype)
 
 
 class DeformableAlignment(nn.Module):
@@ -33,7 +33,7 @@ class DeformableAlignment(nn.Module):
         """Returns the aligned features, the offset features for the next scale, and the correction (y, x per tap)."""
         hidden = F.relu(self.guide(guide))
         correction, mask = self.offsets_and_mask(hidden).split([2 * self.taps, self.taps], 1)
-        offsets = correction = self.reach * torch.tanh(correction)
+        offsets = correction = self.reach * torch.tanh(correction.to(self.sample.weight.dtype))
         if flow is not None:
             offsets = correction + flow.flip(1).repeat(1, self.taps, 1, 1)
         aligned = deform_conv2d(x, offsets, self.sample.weight, self.sample.bias, torch.sigmoid(mask))

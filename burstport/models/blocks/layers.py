@@ -27,11 +27,19 @@ def simple_gate(x: Tensor) -> Tensor:
     return first * second
 
 
+def first_frames(x: Tensor, frames: int) -> Tensor:
+    """(B·frames, C, H, W) -> (B, C, H, W): each burst's frame 0."""
+    return x[:1] if x.shape[0] <= frames else x[::frames]
+
+
+def for_each_frame(x: Tensor, frames: int) -> Tensor:
+    """(B, C, H, W) in a shape that broadcasts against (B·frames, C, H, W)."""
+    return x if x.shape[0] == 1 else x.repeat_interleave(frames, 0)
+
+
 def base_frame(x: Tensor, frames: int) -> Tensor:
     """(B·frames, C, H, W) -> each burst's frame 0, in a shape that broadcasts against `x`."""
-    if x.shape[0] == frames:
-        return x[:1]
-    return x[::frames].repeat_interleave(frames, 0)
+    return for_each_frame(first_frames(x, frames), frames)
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -58,9 +66,9 @@ class SqueezeExcite(nn.Module):
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, hidden: int | None = None) -> None:
         super().__init__()
-        self.first, self.second = conv(channels, channels), conv(channels, channels)
+        self.first, self.second = conv(channels, hidden or channels), conv(hidden or channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(F.relu(self.first(x)))

@@ -1,5 +1,7 @@
 """MFSR-GAN's convolutional blocks."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,14 +32,14 @@ def _expand_locally(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class DenseBlock(nn.Module):
-    """Each layer sees the outputs of all before it."""
+    """Each layer sees the outputs of all before it. `growth` has the channels that each adds."""
 
-    def __init__(self, channels: int, growth: int, layers: int, fuse_kernel: int, slope: float, scale: float) -> None:
+    def __init__(self, channels: int, growth: Sequence[int], fuse_kernel: int, slope: float, scale: float) -> None:
         super().__init__()
         self.scale = scale
         self.activation = nn.LeakyReLU(slope) if slope else nn.ReLU()
-        self.layers = nn.ModuleList(conv(channels + index * growth, growth) for index in range(layers))
-        self.fuse = conv(channels + layers * growth, channels, fuse_kernel)
+        self.layers = nn.ModuleList(conv(channels + sum(growth[:index]), added) for index, added in enumerate(growth))
+        self.fuse = conv(channels + sum(growth), channels, fuse_kernel)
 
     def forward(self, x: Tensor) -> Tensor:
         seen = x
@@ -50,13 +52,11 @@ class RRDB(nn.Module):
     """ESRGAN's residual-in-residual dense block; the defaults are its own."""
 
     def __init__(
-        self, channels: int, growth: int, layers: int = 4, fuse_kernel: int = 3, slope: float = 0.2, scale: float = 0.2
+        self, channels: int, growth: Sequence[int], fuse_kernel: int = 3, slope: float = 0.2, scale: float = 0.2
     ) -> None:
         super().__init__()
         self.scale = scale
-        self.blocks = nn.Sequential(
-            *(DenseBlock(channels, growth, layers, fuse_kernel, slope, scale) for _ in range(3))
-        )
+        self.blocks = nn.Sequential(*(DenseBlock(channels, growth, fuse_kernel, slope, scale) for _ in range(3)))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.scale * self.blocks(x)

@@ -6,8 +6,10 @@ from burstport.models.lpenet.mobile import MobileLPENet, Widths
 from burstport.models.lpenet.paper import PaperLPENet
 from burstport.models.network import Network
 
+FIRST_SHAPES: dict[str, None] = {}  # each preset has only ever had one
 
-def build(preset: str) -> Network:
+
+def build(preset: str, shape: None = None) -> Network:
     def describe(multiple: int, tile: int, halo: int) -> Description:
         return Description("lpenet", preset, "live-photo", FRAMES, 2, multiple, tile, halo, preset != "paper")
 
