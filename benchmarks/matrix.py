@@ -62,13 +62,13 @@ def run_cell(name: str, target: str, precision: str) -> dict[str, Any]:
             "worst": result.worst,
             "problems": result.problems,
             "delegate_calls": entry.delegate_calls,
-            "outside": sum(stray.count for stray in entry.outside_delegate),
+            "outside": sum(op.count for op in entry.outside_delegate),
             "builds": builds_in_rtx(bundle) if target == "tensorrt" else None,
         }
 
 
 def builds_in_rtx(bundle: Bundle) -> bool | None:
-    """TensorRT-RTX, a sibling product, builds an engine with no GPU. None where it is not installed."""
+    """Whether TensorRT-RTX, which needs no GPU, builds an engine from each artifact. None if it is not installed."""
     if not importlib.util.find_spec("tensorrt_rtx_bindings"):
         return None
     trt = importlib.import_module("tensorrt_rtx_bindings")
@@ -83,8 +83,9 @@ def result_path(folder: Path, *cell: str) -> Path:
 
 
 def read_result(path: Path, weights: str) -> dict[str, Any] | None:
+    """The kept result, unless it is of other weights than those with the digest `weights`."""
     result = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else None
-    return result and result | {"stale": result["weights"] != weights}
+    return result if result and result["weights"] == weights else None
 
 
 def describe(result: dict[str, Any] | None) -> str:
@@ -98,7 +99,7 @@ def describe(result: dict[str, Any] | None) -> str:
         *([f"{result['outside']} outside"] if result["outside"] else []),
         *({True: ["builds"], False: ["**does not build**"], None: []}[result["builds"]]),
     ]
-    return ", ".join(notes) + " †" * result["stale"]
+    return ", ".join(notes)
 
 
 def table(folder: Path, digests: dict[str, str]) -> str:
@@ -131,8 +132,7 @@ def main() -> None:
     ]
     for cell in wanted:
         path = result_path(chosen.results, *cell)
-        kept = read_result(path, digests[cell[0]])
-        if chosen.again or not kept or kept["stale"]:
+        if chosen.again or not read_result(path, digests[cell[0]]):
             try:
                 result = run_cell(*cell)
             except BurstportError as error:
@@ -141,7 +141,7 @@ def main() -> None:
                 continue
             with whole_file(path) as scratch:
                 scratch.write_text(json.dumps(result), encoding="utf-8")
-            print(*cell, describe(result | {"stale": False}), *result["problems"][:1], file=sys.stderr)
+            print(*cell, describe(result), *result["problems"][:1], file=sys.stderr)
     print(text := table(chosen.results, digests))
     if chosen.write:
         page = re.sub(r"(?m)^\| preset \|.*\n(\|.*\n)*", text, PAGE.read_text(encoding="utf-8"))
