@@ -21,6 +21,7 @@ from burstport.export.eager import run
 from burstport.export.quantization import equalization
 from burstport.export.quantization.calibration import gather_samples
 from burstport.export.subject import describe
+from burstport.export.targets import xnnpack_converter as converter
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
 from burstport.runtime.parity.layers import first_diverging_layer
@@ -90,6 +91,30 @@ def test_int8_conv1d_with_an_even_kernel_and_same_padding(tmp_path, target):
     bundle = export(Function(network, conv(8, 32), *layers), inputs[0], tmp_path, target, "int8", calibration=inputs)
     assert {layer.precision for layer in bundle.entry("forward").quantization.layers} == {"int8"}
     assert not parity_problems(bundle) and not undelegated(bundle)
+
+
+def test_an_int8_result_that_is_read_channels_last_is_not_transposed_there_and_back(tmp_path, monkeypatch):
+    def network(x, layer):
+        return layer(x).permute(0, 2, 3, 1).reshape(-1, 4, 8).transpose(1, 2).sigmoid().flatten()
+
+    def export_with(fuse, folder):
+        """Returns the result, and how often the delegate transposes the layer's output."""
+        transposes = []
+
+        def fuse_and_count(graph):
+            fuse(graph)
+            moves = (x for x in graph.nodes if x.target in (converter.PERMUTE, converter.RELAYOUT))
+            transposes.extend(x for x in moves if x.meta["val"].numel() == 32 * 6 * 7)
+
+        monkeypatch.setattr(converter, "fuse_transposes", fuse_and_count)
+        bundle = export(module, inputs, folder, "executorch", "int8", calibration=[inputs])
+        return load(bundle, 1)(inputs[0].numpy())[0], len(transposes)
+
+    module, inputs = Function(network, conv(16, 32)), [noise(1, 16, 6, 7)]
+    fused, left = export_with(converter.fuse_transposes, tmp_path / "fused")
+    stock, before = export_with(lambda graph: None, tmp_path / "stock")
+    np.testing.assert_array_equal(fused, stock)
+    assert (before, left) == (2, 1)
 
 
 def test_onnx_runtime_leaves_a_float_layer_between_int8_ones_alone(tmp_path, monkeypatch):

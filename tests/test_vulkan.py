@@ -95,6 +95,12 @@ def test_gelu_is_exact_and_a_norm_gets_weights():
     assert None not in calls(program, aten.native_layer_norm.default)[0].args
 
 
+def test_log_and_maximum_stay_on_the_gpu(tmp_path):
+    network, inputs = Function(lambda x, y: torch.maximum((x.abs() + 0.1).log(), y)), [noise(4, 6), noise(6, seed=1)]
+    bundle = exported(tmp_path, network, inputs, TARGET, "fp32")
+    assert not undelegated(bundle) and worst_error(bundle, network, inputs) < 1e-6
+
+
 def test_texture_extents_and_workgroups_follow_the_backend():
     assert [texture_extents((2, 6, 10, 13), packing) for packing in range(3)] == [[4, 10, 12], [13, 3, 12], [13, 10, 4]]
     assert possible_packings((1, 4, 8, 8192)) == (0,) and not possible_packings((1, 4, 8, 12_800))

@@ -154,6 +154,18 @@ def gelu(x: Tensor, _: str) -> Tensor:
     return x * torch.sigmoid(near * (series + 1.5956563))  # fitted to 3e-6
 
 
+@lowering("log", aten.log.default, when=lambda node: is_float(node.args[0]))
+def log(x: Tensor) -> Tensor:
+    """The only shader for a logarithm is to base 10."""
+    return x.log10() * math.log(10)
+
+
+@lowering("maximum", aten.maximum.default, when=lambda node: all(map(is_float, node.args)))
+def maximum(a: Tensor, b: Tensor) -> Tensor:
+    """There is a shader for the minimum only."""
+    return -torch.minimum(-a, -b)
+
+
 def _whole_scalars(node: Node) -> None:
     """The delegate stores 1 and 1.0 as one value, whichever comes first, and a convolution's groups must be an int."""
     node.args = tuple(int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 2**31 else x for x in node.args)

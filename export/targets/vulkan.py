@@ -38,6 +38,8 @@ LOWERINGS = accelerator_lowerings(
     reductions.instance_norm,
     shaders.affine_norm,
     shaders.gelu,
+    shaders.log,
+    shaders.maximum,
     shaders.whole_scalars,
 )
 

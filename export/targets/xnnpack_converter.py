@@ -15,7 +15,7 @@ from executorch.backends.xnnpack.partition.config.generic_node_configs import Ge
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNConvert, XNode
-from executorch.backends.xnnpack.utils.quant_utils import is_dequant
+from executorch.backends.xnnpack.utils.quant_utils import is_dequant, is_quant, is_tagged_as_implicit_q_dq
 from executorch.exir import EdgeProgramManager, to_edge
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -128,15 +128,22 @@ def fuse_transposes(graph: Graph) -> None:
         if node.target not in MOVES or (len(node.users) == 1 and next(iter(node.users)).target in MOVES):
             continue
         chain = chain_ending_at(node, MOVES)
-        permutes = [_stored_permute(move) for move in chain if move.target != VIEW]
-        source, fused = chain[0].all_input_nodes[0], fuse_permutes(permutes, max_rank=6)
+        source = chain[0].all_input_nodes[0]
+        int8_transpose = _int8_transpose_before(source)
+        permutes = [_stored_permute(move) for move in (*int8_transpose[1:2], *chain) if move.target != VIEW]
+        fused = fuse_permutes(permutes, max_rank=6)
         if (
             len(fused) >= len(permutes)
-            or is_dequant(source)
+            or (is_dequant(source) and is_tagged_as_implicit_q_dq(source))  # the moves are of int8 values
             or source.op != "call_function"
             or not math.prod(shape(node))
         ):
             continue
+        if int8_transpose:  # dequantize the NHWC tensor itself
+            source.update_arg(0, int8_transpose[0].args[0])
+            source.meta[CHANNELS_LAST] = True
+            for unused in (x for x in reversed(int8_transpose) if not x.users):
+                graph.erase_node(unused)
         with graph.inserting_before(node):
             for sizes, order in fused:
                 source = _add_move(graph, VIEW, source, sizes, sizes)
@@ -146,6 +153,16 @@ def fuse_transposes(graph: Graph) -> None:
             node.meta.pop(CHANNELS_LAST, None)  # a view is written channels-last if the key is there at all
         for move in reversed(chain[:-1]):
             graph.erase_node(move)
+
+
+def _int8_transpose_before(node: Node) -> list[Node]:
+    """If `node` dequantizes a tensor that was just transposed to NCHW in int8, return that DQ, transpose and Q."""
+    if not is_dequant(node) or len(node.users) > 1 or not is_quant(quantize := source_of(node)):
+        return []
+    transpose = source_of(quantize)
+    is_to_nchw = transpose.target == RELAYOUT and not transpose.meta.get(CHANNELS_LAST)
+    is_int8 = is_to_nchw and is_tagged_as_implicit_q_dq(quantize) and is_dequant(source_of(transpose))
+    return [source_of(transpose), transpose, quantize] if is_int8 else []
 
 
 def _stored_permute(node: Node) -> Permute:
