@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from quantization_helpers import conv, layer_precisions
-from target_helpers import Function, exported, lowered_for, noise, undelegated, worst_error
+from target_helpers import Function, exported, lowered_for, noise, parity_problems, undelegated, worst_error
 from torch import nn
 from torch.nn import functional as F
 
@@ -139,6 +139,15 @@ def test_what_no_lowering_mends_runs_on_the_cpu_and_the_manifest_says_so(tmp_pat
         "layers.1": "outside the delegate",
     }
     assert worst_error(bundle, module, inputs) < 0.01
+
+
+def test_int8_layers_may_share_their_weights(tmp_path):
+    torch.manual_seed(0)
+    module = Function(lambda x, layer: layer(layer(x).tanh()).flatten(), conv(18, 18))
+    inputs = [[noise(1, 18, 6, 6, seed=seed)] for seed in range(8)]
+    bundle = exported(tmp_path, module, inputs[0], TARGET, "int8", calibration=inputs)
+    assert [layer.precision for layer in bundle.entry("forward").quantization.layers] == ["int8", "int8"]
+    assert not undelegated(bundle) and not parity_problems(bundle)
 
 
 def int8_layer():

@@ -3,17 +3,17 @@
 from typing import Any
 
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from burstport.executorch_internals import unchecked_edge_config, without_vulkan_graph_patterns
 from burstport.torch_internals import operator_schema, tree_leaves
 
 from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
-from ..graph import arguments, aten, shape, to_exported_program
+from ..graph import add_constant, arguments, aten, calls, shape, tidy, to_exported_program, value
 from ..lowerings import only, reductions, shaders, windows
 from ..quantization.capabilities import QuantCapabilities
-from ..quantization.layers import is_transposed, weight_of
+from ..quantization.layers import WEIGHTED, bias_of, is_dequantize, is_transposed, weight_of
 from ..quantization.tags import is_pinned_to_fp32, uses_fp16
 from .accelerators import accelerator_lowerings, int8_conv1d
 from .executorch import write_program
@@ -65,6 +65,7 @@ def convert(job: ConversionJob) -> Converted:
     from ...runtime.runners.replays.vulkan_graph import first_objection, read_graph
     from .partitioner import FilteredPartitioner
 
+    _unshare_int8_weights(job.program)
     # `to_edge_transform_and_lower` would trace the graph twice more, to the same end.
     edge = to_edge(to_exported_program(job.program), compile_config=unchecked_edge_config(ops_not_to_decompose))
     inputs = set(edge.exported_program().graph_signature.user_inputs)
@@ -85,6 +86,24 @@ def convert(job: ConversionJob) -> Converted:
         if objection := first_objection(read_graph(lowered.processed_bytes)):
             raise NotImplementedError(f"the Vulkan backend would fail at {objection}")
     return write_program(edge, job)
+
+
+def _unshare_int8_weights(program: GraphModule) -> None:
+    """Give each int8 layer its own constants, since the converter repacks them in place, once for each reader.
+
+    The saved file still holds equal constants only once.
+    """
+
+    def own_copy(constant: Node) -> Node:
+        return add_constant(program.graph, value(constant).clone(), learned=constant.meta["learned"])
+
+    for layer in calls(program, *WEIGHTED):
+        if is_dequantize(weight_of(layer)):
+            with program.graph.inserting_before(layer):
+                layer.update_arg(1, program.graph.node_copy(weight_of(layer), own_copy))
+                if bias_of(layer) is not None:
+                    layer.update_arg(2, own_copy(bias_of(layer)))
+    tidy(program)
 
 
 def _breaks_rule(node: Node, inputs: set[str]) -> bool:
