@@ -11,19 +11,13 @@ from burstport.torch_internals import operator_schema, tree_leaves
 
 from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
 from ..graph import add_constant, arguments, aten, calls, shape, tidy, to_exported_program, value
-from ..lowerings import only, reductions, shaders, windows
+from ..lowerings import only, reductions, shaders
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, bias_of, is_dequantize, is_transposed, weight_of
 from ..quantization.tags import is_pinned_to_fp32, uses_fp16
 from .accelerators import accelerator_lowerings, int8_conv1d
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target
-
-
-def _is_uneven_nearest(node: Node) -> bool:
-    sides = zip(shape(node.args[0]), shape(node), strict=True)
-    return node.target is aten.upsample_nearest2d.vec and any(after % before for before, after in sides)
-
 
 LOWERINGS = accelerator_lowerings(
     int8_conv1d,
@@ -33,7 +27,6 @@ LOWERINGS = accelerator_lowerings(
     shaders.stacked_batch,
     shaders.texture_reduction,
     shaders.texture_softmax,
-    only(windows.separable_resize, _is_uneven_nearest),
     only(reductions.layer_norm, lambda n: len(arguments(n)["normalized_shape"]) > 1 or len(shape(n.args[0])) > 4),
     reductions.instance_norm,
     shaders.affine_norm,
