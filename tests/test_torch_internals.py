@@ -1,8 +1,11 @@
 """One test for each private name of PyTorch that we use, so that an upgrade which moves one says which."""
 
+import ast
 import logging
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 
@@ -69,3 +72,30 @@ def test_python_dispatch_torch_dispatch_mode():
     with torch_internals.watching_operators(lambda operator, args, kwargs, result: seen.append((operator, result))):
         y = -x
     assert seen == [(aten.neg.default, y)]
+
+
+def private_uses(source):
+    """Imports and attributes that go through a private name of PyTorch, and any use of unittest."""
+    tree = ast.parse(source)
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    paths = {
+        x.asname or x.name: f"{getattr(node, 'module', None) or ''}.{x.name}".lstrip(".")
+        for node in imports
+        for x in node.names
+    }
+    used = list(paths.values())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            root, _, rest = ast.unparse(node).partition(".")
+            used.append(f"{paths.get(root, root)}.{rest}")
+    private = re.compile(r"torch(?!\.ops\.)(\.\w+)*\._(?!_)|unittest\b|.*\._(schema|buffers|parameters|modules)$")
+    return sorted({name for name in used if private.match(name)})
+
+
+def test_no_other_file_of_the_product_reaches_a_private_name():
+    planted = "from torch.utils import _pytree\nfrom torch import fx\nfx._lazy, op._schema, torch.ops.aten._softmax"
+    assert private_uses(planted) == ["op._schema", "torch.fx._lazy", "torch.utils._pytree"]
+    root = Path(__file__).parents[1]
+    folders = ("burstport", "cli", "export", "runtime", "train", "android_bench", "ios_bench", "benchmarks")
+    files = [path for folder in folders for path in (root / folder).rglob("*.py") if path.name != "torch_internals.py"]
+    assert {str(path.relative_to(root)): uses for path in files if (uses := private_uses(path.read_text()))} == {}
