@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..graph import aten, dtype, is_constant, is_float
-from .nonfinite import may_be_nan
+from .nonfinite import may_be_infinite, may_be_nan
 from .rewriting import lowering
 from .windows import pad_axis, resized
 
@@ -41,12 +41,16 @@ def _fills_fixed_places(node: Node) -> dict[str, bool] | None:
     computed = other if is_constant(chosen) else chosen
     if not (is_constant(condition) and is_constant(chosen) != is_constant(other) and is_float(computed)):
         return None
-    return {"keeps_chosen": computed is chosen} if dtype(computed) == dtype(node) and not may_be_nan(computed) else None
+    if dtype(computed) != dtype(node) or may_be_nan(computed):
+        return None
+    return {"keeps_chosen": computed is chosen, "finite": not may_be_infinite(computed, inputs_too=True)}
 
 
 @lowering("fixed-mask", aten.where.self, when=_fills_fixed_places)
-def fixed_mask(condition: Tensor, chosen: Tensor, other: Tensor, *, keeps_chosen: bool) -> Tensor:
-    """Clamp between bounds that meet where the mask fills. Unlike a product with the mask, that allows infinities."""
+def fixed_mask(condition: Tensor, chosen: Tensor, other: Tensor, *, keeps_chosen: bool, finite: bool) -> Tensor:
+    """Multiply by the mask, or, where that could make 0·∞, clamp between bounds that meet where the mask fills."""
     kept, computed, filling = (condition, chosen, other) if keeps_chosen else (~condition, other, chosen)
+    if finite:
+        return computed * kept.to(computed.dtype) + torch.where(kept, 0, filling).to(computed.dtype)
     low, high = (torch.where(kept, bound, filling).to(computed.dtype) for bound in (-math.inf, math.inf))
     return torch.minimum(torch.maximum(computed, low), high)

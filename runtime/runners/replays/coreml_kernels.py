@@ -124,6 +124,13 @@ def _gather_nd(_: Shape, x: Any, indices: Any, batch_dims: Any = 0, **__: Any) -
     return x[tuple(np.moveaxis(indices, -1, 0))]
 
 
+def _scatter_along_axis(_: Shape, data: Any, indices: Any, updates: Any, axis: Any, mode: str, **__: Any) -> np.ndarray:
+    """coremltools has it, but overwrites whatever the mode."""
+    _expect(mode in ("update", "add"), f"scatter_along_axis with {mode}")
+    scatter: Any = torch.scatter_add if mode == "add" else torch.scatter
+    return scatter(_tensor(data), int(axis), _tensor(indices).long(), _tensor(updates)).numpy()
+
+
 def _nearest(shape: Shape, x: Any, **_: Any) -> np.ndarray:
     return F.interpolate(_tensor(x), shape[-2:]).numpy()
 
@@ -163,6 +170,7 @@ KERNELS: dict[str, Callable[..., np.ndarray]] = {
     "resample": _resample,
     "resize_bilinear": _resize_bilinear,
     "resize_nearest_neighbor": _nearest,
+    "scatter_along_axis": _scatter_along_axis,
     "silu": lambda _, x: F.silu(_tensor(x)).numpy(),
     "upsample_bilinear": _upsample_bilinear,
     "upsample_nearest_neighbor": _nearest,
