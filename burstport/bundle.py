@@ -102,6 +102,7 @@ class Entry:
     fingerprints: list[Fingerprint] = field(default_factory=list)  # in the order that the layers run
     quantization: Quantization | None = None
     simulation: str | None = None  # like `reference`, but rounding where the artifact does
+    traced_branches: list[str] = field(default_factory=list)  # branches on data, kept as the example took them
 
 
 @dataclass(frozen=True)

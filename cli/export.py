@@ -43,6 +43,9 @@ def export(
     max_drop: Annotated[
         float | None, typer.Option(metavar="DB", help="Keep the fewest layers in float that lose no more than this.")
     ] = None,
+    branches: Annotated[
+        str, typer.Option(help="For a branch on data: refuse, or traced to keep the side that the example takes.")
+    ] = "refuse",
     option: Options = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -76,6 +79,7 @@ def export(
                 signature=program.signature,
                 calibration=calibration or None,
                 max_drop=max_drop,
+                branches=branches,
                 overwrite=overwrite,
                 **options,
             )
@@ -97,6 +101,8 @@ def _summarize(output: Path, manifest: "Manifest") -> None:
         results.print(f"  {name}: {entry.multiply_adds / 1e6:,.0f} M multiply-adds{calls}")
         if manifest.description is None:
             _summarize_tensors(entry)
+        for place in entry.traced_branches:
+            results.print(f"    a branch on data is fixed as traced: {place}", soft_wrap=True)
         for op in entry.outside_delegate:
             results.print(f"    outside the delegate: {op.count} × {op.operator} in {op.module or 'the network'}")
         if entry.quantization:

@@ -57,6 +57,11 @@ def decompositions() -> dict[Any, Any]:
     return {op: rule for op, rule in table.items() if op not in KEPT_WHOLE and op.namespace == "aten"}
 
 
+def is_widely_supported(operator: Any) -> bool:
+    """Whether it is a Core ATen operator, or one that every converter can decompose."""
+    return torch.Tag.core in operator.tags or operator in KEPT_WHOLE or operator in decompositions()
+
+
 def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "refuse") -> GraphModule:
     """Trace `module` at the shapes of `inputs`, or list all that prevents it. The graph returns a flat list of tensors.
 

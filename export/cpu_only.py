@@ -17,7 +17,7 @@ def on_cpu() -> Iterator[None]:
     """Within this, `.cuda()`, `device="cuda"`, `torch.cuda.FloatTensor` and `torch.load` all give CPU tensors."""
     load = torch.load
     replacements = [
-        (torch, "load", lambda file, map_location=None, *args, **kwargs: load(file, "cpu", *args, **kwargs)),
+        (torch, "load", lambda f, map_location=None, *args, **kwargs: load(f, "cpu", *args, **kwargs)),
         *((torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor")) for kind in _LEGACY_TYPES),
     ]
     if not torch.cuda.is_available():

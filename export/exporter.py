@@ -41,6 +41,7 @@ def export(
     signature: Signature | None = None,
     calibration: Calibration | None = None,
     max_drop: float | None = None,
+    branches: str = "refuse",
     overwrite: bool = False,
     **options: object,
 ) -> Bundle:
@@ -49,7 +50,8 @@ def export(
     A built-in network may take None for its inputs. `precision` defaults to fp32, where the target has it.
     `signature` says which of a user's tensors are pictures, where export should not infer it.
     `calibration` lists real inputs: captures, .npz files, or tuples of arguments. `max_drop` is the most decibels
-    that int8 may lose. `overwrite` replaces an earlier bundle, and nothing else. `options` are the target's own.
+    that int8 may lose. `branches="traced"` keeps the side of each branch on data that the example inputs take.
+    `overwrite` replaces an earlier bundle, and nothing else. `options` are the target's own.
     """
     out, calibrated = Path(out), calibration is not None
     request = check_request(
@@ -60,7 +62,9 @@ def export(
     with whole_bundle(out, overwrite=overwrite) as folder, eval_mode(module), substituted(module), converter_settings():
         subject = describe(module, example_inputs, signature)
         samples, calibrated_on = gather_samples(module, subject, calibration, request.precision, max_drop)
-        entries = {name: _write_entry(subject, name, request, samples[name], folder) for name in subject.entry_points}
+        entries = {
+            name: _write_entry(subject, name, request, samples[name], folder, branches) for name in subject.entry_points
+        }
         tools = {name: importlib.metadata.version(name) for name in ("burstport", "torch", *request.target.packages)}
         tools |= request.target.tools()
         steps = pipeline_for(subject.description).write_host_steps(folder) if subject.description else None
@@ -70,10 +74,14 @@ def export(
     return Bundle(out, manifest)
 
 
-def _write_entry(subject: Subject, name: str, request: ExportRequest, samples: list[Sample], folder: Path) -> Entry:
+def _write_entry(
+    subject: Subject, name: str, request: ExportRequest, samples: list[Sample], folder: Path, branches: str
+) -> Entry:
     target, interface = request.target, subject.interface(name)
     inputs, outputs, cases = interface.inputs, interface.outputs, interface.cases
-    program = capture(subject.entry_points[name].module, [torch.tensor(array) for array in cases[0].inputs])
+    examples = [torch.tensor(array) for array in cases[0].inputs]
+    program = capture(subject.entry_points[name].module, examples, branches=branches)
+    traced_branches = program.meta["traced_branches"]
     untraced = cases[min(1, len(cases) - 1)]
     check_trace(program, outputs, untraced)
     reference, artifact = f"reference/{name}.safetensors", name + target.suffix
@@ -104,6 +112,7 @@ def _write_entry(subject: Subject, name: str, request: ExportRequest, samples: l
         fingerprints=take_fingerprints(job.path, weights),
         quantization=plan.summarize(job.program, undelegated_layers) if plan else None,
         simulation=simulation,
+        traced_branches=traced_branches,
     )
 
 

@@ -14,6 +14,8 @@ from burstport.errors import BurstportError, describe_error
 from burstport.models import load_model
 from burstport.signature import Signature
 
+from .cpu_only import on_cpu
+
 MAX_INPUT_VALUES = 500_000_000
 
 
@@ -42,6 +44,7 @@ def open_program(model: str, weights: Path | None, input_shapes: Sequence[tuple[
     return _call_function(path, function) if is_function else _load_archive(path, input_shapes)
 
 
+@on_cpu()
 def _call_function(path: Path, name: str) -> Program:
     sys.path.insert(0, str(path.resolve().parent))  # as when the file is run, it may import its neighbours
     function = runpy.run_path(str(path), run_name=path.stem).get(name)

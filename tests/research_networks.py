@@ -6,11 +6,14 @@ import torchvision
 from einops import rearrange
 from torch import nn
 
-import burstport.export  # noqa: F401 - makes the next two importable
+import burstport.export  # noqa: F401 - makes the next ones importable
 
 # isort: split
+import _ext
+from mamba_ssm import Mamba
 from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
 from mmcv.ops import ModulatedDeformConv2d, ModulatedDeformConv2dPack, modulated_deform_conv2d
+from spatial_correlation_sampler import spatial_correlation_sample
 
 
 def flow_warp(x, flow, padding_mode):
@@ -141,3 +144,114 @@ class FourWays(nn.Module):
 
 
 NETWORKS = (Recurrent, Pyramid, Transposed, FourWays)
+
+
+class KernelCall(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, offset, mask, weight, bias):
+        return _ext.dcn_v2_forward(x, weight, bias, offset, mask, 3, 3, 1, 1, 1, 1, 1, 1, 1)
+
+
+class Checked(nn.Module):
+    """In the style of BSRT: DCNv2's own extension, a warning about large offsets, and a window mask built by slices."""
+
+    def __init__(self, width=4):
+        super().__init__()
+        self.offsets, self.deform = nn.Conv2d(width, 27, 3, padding=1), nn.Conv2d(width, width, 3)
+
+    def forward(self, burst):
+        first, second, mask = self.offsets(burst).chunk(3, 1)
+        offset = torch.cat((first, second), 1)
+        offset_mean = torch.mean(torch.abs(offset))
+        if offset_mean > 100:
+            print(f"Offset mean is {offset_mean}, larger than 100.")
+        x = KernelCall.apply(burst, offset, mask.sigmoid(), self.deform.weight, self.deform.bias)
+        tokens, regions = torch.roll(x, (-1, -1), (2, 3)).flatten(2).mT, torch.zeros(x.shape[2:]).cuda()
+        regions[-1:, :] = 1
+        apart = regions.view(1, -1) - regions.view(-1, 1)
+        return (tokens @ tokens.mT + apart.masked_fill(apart != 0, -100.0)).softmax(-1) @ tokens
+
+    def example_inputs(self):
+        return (torch.rand(2, 4, 4, 6),)
+
+
+class CostVolume(nn.Module):
+    """In the style of DBSR: flow from a cost volume, a validity mask by assignment, and the flow's fraction."""
+
+    def __init__(self, width=4):
+        super().__init__()
+        self.embed, self.flow = nn.Conv2d(4, width, 3, padding=1), nn.Conv2d(9, 2, 3, padding=1)
+
+    def forward(self, burst):
+        base, other = self.embed(burst).split(1)
+        flow = self.flow(F.leaky_relu(spatial_correlation_sample(base, other, patch_size=3).flatten(1, 2), 0.1))
+        warped = flow_warp(torch.cat([other, other.new_ones(1, 1, *other.shape[2:])], 1), flow, "zeros")
+        inside = warped[:, -1:]
+        inside[inside > 0.999] = 1.0
+        inside[inside < 1.0] = 0.0
+        return torch.cat([warped[:, :-1] * inside, flow % 1.0], 1)
+
+    def example_inputs(self):
+        return (torch.rand(2, 4, 8, 10),)
+
+
+class Interpolator(nn.Module):
+    """In the style of RIFE: a grid that is cached on the GPU, PReLU, and resizing by factors."""
+
+    def __init__(self):
+        super().__init__()
+        self.grids = {}
+        self.block = nn.Sequential(nn.Conv2d(6, 4, 3, 2, 1), nn.PReLU(4), nn.ConvTranspose2d(4, 3, 4, 2, 1))
+
+    def forward(self, pair):
+        estimate = self.block(F.interpolate(pair, scale_factor=1 / 2, mode="bilinear", align_corners=False))
+        flow, mask = F.interpolate(estimate, scale_factor=2, mode="bilinear", align_corners=False).split(2, 1)
+        if (key := str(flow.size())) not in self.grids:
+            across, down = (torch.linspace(-1, 1, side, device="cuda") for side in flow.shape[:1:-1])
+            self.grids[key] = torch.stack(torch.meshgrid(across, down, indexing="xy"))[None].to("cuda")
+        grid = (self.grids[key] + flow / 4).permute(0, 2, 3, 1)
+        warped = F.grid_sample(pair[:, :3], grid, padding_mode="border", align_corners=True)
+        return torch.lerp(pair[:, 3:], warped, mask.sigmoid())
+
+    def example_inputs(self):
+        return (torch.rand(1, 6, 8, 12),)
+
+
+class Matting(nn.Module):
+    """In the style of Robust Video Matting: torchvision's normalize, odd sizes, and a recurrent state."""
+
+    def __init__(self, width=3):
+        super().__init__()
+        self.gates, self.candidate = nn.Conv2d(2 * width, 2 * width, 3, padding=1), nn.Conv2d(2 * width, width, 1)
+
+    def forward(self, frame, state):
+        x = F.interpolate(frame, scale_factor=0.4, mode="bilinear", recompute_scale_factor=False)
+        x = torchvision.transforms.functional.normalize(x, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+        x = F.avg_pool2d(F.hardswish(x), 2, 2, count_include_pad=False, ceil_mode=True)
+        reset, update = self.gates(torch.cat([x, state], 1)).sigmoid().chunk(2, 1)
+        state = (1 - update) * state + update * self.candidate(torch.cat([x, reset * state], 1)).tanh()
+        return (frame + F.interpolate(state, frame.shape[2:], mode="bilinear")).clamp(0.0, 1.0), state
+
+    def example_inputs(self):
+        return torch.rand(1, 3, 18, 23), torch.randn(1, 3, 4, 5)
+
+
+class SortedTokens(nn.Module):
+    """In the style of MambaIRv2: tokens sorted by class, through mamba_ssm's own layer, and scattered back."""
+
+    def __init__(self, width=4):
+        super().__init__()
+        self.route, self.mamba = nn.Linear(width, 3), Mamba(width, d_state=2)
+
+    def forward(self, tokens):
+        order = torch.sort(self.route(tokens).argmax(-1), dim=-1, stable=False)[1]
+        back = torch.zeros_like(order).scatter_(1, order, torch.arange(order.shape[1])[None])
+        mixed = self.mamba(tokens.gather(1, order[..., None].expand_as(tokens)))
+        return mixed.gather(1, back[..., None].expand_as(tokens))
+
+    def example_inputs(self):
+        return (torch.randn(1, 4, 4),)
+
+
+# These also branch, assign by masks, sort or call `.cuda()`.
+UNTIDY_NETWORKS = (Checked, CostVolume, Interpolator, Matting, SortedTokens)

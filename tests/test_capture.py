@@ -11,7 +11,10 @@ from export_helpers import Function
 from torch import nn
 from torchvision.transforms.functional import normalize
 
+from burstport.bundle import Bundle
+from burstport.cli.export import export as export_command
 from burstport.errors import BurstportError
+from burstport.export import export
 from burstport.export.capture import capture
 from burstport.export.cpu_only import on_cpu, running_on_cpu
 from burstport.export.eager import run
@@ -187,3 +190,22 @@ def test_cuda_means_the_cpu(tmp_path):
     expected = F.relu(network.layer(OTHER)).detach() + torch.arange(4) + 1
     np.testing.assert_allclose(run(program, [OTHER])[0], expected, rtol=1e-6)
     assert torch.load is load and torch.cuda.FloatTensor is not torch.FloatTensor
+
+
+def test_the_command_builds_for_a_gpu_and_records_a_traced_branch(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Conv2d):\n"
+        "    def forward(self, x):\n"
+        "        return super().forward(x) if x.isfinite().all() else x\n"
+        "def build():\n"
+        "    return Net(3, 3, 1).cuda(), (torch.rand(1, 3, 8, 8, device='cuda'),)\n"
+    )
+    export_command(f"{tmp_path / 'net.py'}:build", tmp_path / "bundle", target="onnx", branches="traced")
+    assert Bundle.open(tmp_path / "bundle").entry("forward").traced_branches == ["the network (net.py:4)"]
+
+
+def test_every_operator_that_the_target_lacks_is_named(tmp_path):
+    with pytest.raises(BurstportError) as caught:
+        export(Function(lambda x: (x + 1).lgamma() + (x + 1).digamma()), (EXAMPLE,), tmp_path / "bundle")
+    assert all(f"{name} in the network (test_capture.py:" in str(caught.value) for name in ("lgamma", "digamma"))

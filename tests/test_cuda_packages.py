@@ -1,4 +1,4 @@
-"""The substitutes for CUDA-only packages, each against its definition written as plain loops."""
+"""The substitutes for CUDA-only packages, each against its definition, and in networks of the published styles."""
 
 import importlib
 import itertools
@@ -10,13 +10,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from export_helpers import Function, assert_exact
+from export_helpers import Function, assert_exact, relative_error
+from research_networks import UNTIDY_NETWORKS
 from torch import nn
 from torch.testing import assert_close
 
+from burstport.export import export
 from burstport.export.capture import capture
 from burstport.export.cuda_packages import substituted
 from burstport.export.eager import run
+from burstport.runtime import load
 
 imported = importlib.import_module
 
@@ -125,3 +128,18 @@ def test_an_installed_kernel_is_swapped_inside_its_own_module(monkeypatch):
     with substituted(nn.Identity()):
         assert stand_in.dcn_v2_forward is not kernel
     assert stand_in.dcn_v2_forward is kernel
+
+
+@pytest.mark.parametrize(
+    "target", ["onnx", *(pytest.param(x, marks=pytest.mark.slow) for x in ("executorch", "coreml"))]
+)
+@pytest.mark.parametrize("kind", UNTIDY_NETWORKS)
+def test_untidy_research_code_exports_unchanged(kind, target, tmp_path):
+    torch.manual_seed(0)
+    network = kind().eval()
+    method, inputs = (
+        load(export(network, network.example_inputs(), tmp_path / "b", target, "fp32")),
+        network.example_inputs(),
+    )
+    with substituted(network):
+        assert relative_error(method(*(x.numpy() for x in inputs)), run(network, inputs)) < 1e-4
