@@ -27,7 +27,7 @@ def choose_int8(program: GraphModule, precision: str, capabilities: QuantCapabil
     free = [x for x in layers if (x.target is DEFORM_CONV or not why_protected(x)) and _has_channel_scales(x)]
     work = sum(map(multiply_adds, layers))
     # 256 levels in the last layer's result are colour noise, which white balance and the tone curve amplify.
-    last = find_last_layers(program) if capabilities.int8_outputs else set()
+    last = find_last_layers(program)
     able = [x for x in free if precision == "int8" and x not in last and capabilities.has_int8_kernel(x)]
     chosen = {x: "int8" for x in able if _int8_is_faster(x, work)}
 

@@ -167,7 +167,7 @@ class PrecisionPlan:
             return why_fp32(lowered)
         if reason := why_protected(layer) or why_fp32(lowered):
             return reason
-        if self.precision == "int8" and is_last and self._capabilities.int8_outputs:
+        if self.precision == "int8" and is_last:
             return "makes the picture"
         has_kernel = {
             "int8": self._capabilities.has_int8_kernel(layer),
