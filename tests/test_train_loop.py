@@ -263,7 +263,9 @@ def test_float16_trains_with_a_loss_scale(trainer):
     scaled = trainer(precision="fp16")
     scaled.objective.dtype = torch.float32  # the scaling alone, since a CPU's float16 convolutions are slow
     assert scaled.scaler.get_scale() > 1
-    assert scaled.step()["gradient"] == pytest.approx(trainer(precision="fp32").step()["gradient"], rel=1e-3)
+    assert scaled.step()["gradient"].item() == pytest.approx(
+        trainer(precision="fp32").step()["gradient"].item(), rel=1e-3
+    )
 
 
 def test_muon_moves_a_kernel_by_a_near_orthogonal_matrix():

@@ -39,9 +39,23 @@ def test_burstsr_is_aligned_in_place_and_colour_alike_for_scores_and_for_the_los
     tinted = burst.truth * np.float32([1.3, 1, 1])[:, None, None]
     assert psnr(find_alignment(tinted, truth, frames[0]).apply(tinted)[:, valid], truth[:, valid]) < 35
 
-    picture = torch.tensor(burst.truth[None], requires_grad=True)
-    ours, _ = align_to_target(picture, torch.tensor(truth[None]), torch.tensor(frames[:1]))
-    assert psnr(ours[0].detach().numpy(), aligned * valid) > 55
+
+@pytest.mark.parametrize("patch", [16, 24])
+def test_training_lays_any_crop_of_a_right_result_on_the_other_cameras_truth(tmp_path, patch):
+    burst = write_burstsr(tmp_path / "train")
+    batch = open_engines(request_for("mca-ssm:tiny", tmp_path, patch)).training.batch(1, np.random.default_rng(1), 0)
+    base, places = batch.inputs[0][0, 0].numpy(), range(25 - patch)
+    crops = [(top, left) for top in places for left in places]
+    top, left = max(
+        crops,
+        key=lambda at: np.corrcoef(burst.frames[0, :, at[0] :, at[1] :][:, :patch, :patch].ravel(), base.ravel())[0, 1],
+    )
+    right = burst.truth[:, 8 * top :, 8 * left :][:, : 8 * patch, : 8 * patch]
+    picture = torch.tensor(
+        right[None] * base.mean() / burst.frames[0, :, top:, left:][:, :patch, :patch].mean(), requires_grad=True
+    )
+    ours, wanted = align_to_target(picture, batch.target, batch.alignment)
+    assert psnr(ours.detach().numpy(), wanted.numpy()) > psnr(picture.detach().numpy(), batch.target.numpy()) + 10
     ours.sum().backward()
     assert (picture.grad != 0).float().mean() > 0.8
 

@@ -21,9 +21,9 @@ from burstport.models import Network, save_weights
 from .averaging import WeightAverage
 from .checkpoint import RunFolder, fingerprint, read_identity
 from .data.digest import data_digest
-from .data.engine import DataRequest, Engines
+from .data.engine import DataRequest, Engines, Processes
 from .data.sources import open_engines
-from .machine import choose_dtype, keep_freed_memory
+from .machine import choose_dtype, describe_machine, prepare_machine
 from .monitor import Monitor, open_monitor
 from .optimizers import Optimizers
 from .recipes import choose_recipe
@@ -40,6 +40,7 @@ VALIDATION_BATCH = 4
 CALIBRATION_BATCHES = 8
 MAX_BAD_STEPS = 25  # in a row; float16 needs a few to find its loss scale
 MAX_GRADIENT = 1.0
+QUEUED_STEPS = {"cuda": 20}  # by device type; a CPU has no queue
 
 
 @dataclass
@@ -75,8 +76,10 @@ class Trainer:
         unused = DistributedDataParallelKwargs(find_unused_parameters=True)
         self.accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
         device = self.accelerator.device
-        keep_freed_memory()
+        prepare_machine(device)
         dtype = choose_dtype(settings.precision, device)
+        if self.accelerator.is_main_process:
+            log.info("Training on %s.", describe_machine(device, dtype, self.accelerator.num_processes))
         torch.manual_seed(settings.seed)
         self.objective = choose_objective(network, settings, dtype)
         self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -96,6 +99,7 @@ class Trainer:
         if teacher and self.recipe.patch % teacher.multiple:
             raise BurstportError(f"--patch must be a multiple of {teacher.multiple} for the teacher, {teacher.name}.")
         chosen = {name: getattr(settings, name) for name in ("validation", "mix", "motion", "trajectory_share")}
+        chosen["processes"] = Processes(self.accelerator.process_index, self.accelerator.num_processes)
         request = DataRequest(settings.data, network.description, self.recipe.patch, device, teacher=teacher, **chosen)
         self.engines = engines or open_engines(request)
         rng, size = np.random.default_rng(0), min(VALIDATION_BATCH, self.recipe.batch)
@@ -129,8 +133,11 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         return TrainingResult(self.run_folder.weights, self.position.step, self.position.seconds, scores)
 
-    def step(self) -> dict[str, float]:
-        """One update. A loss or gradient that is not finite changes no weight."""
+    def step(self) -> dict[str, Tensor]:
+        """Take one update, and return its loss terms and gradient norm. It never waits for the device.
+
+        A gradient that is not finite changes no weight.
+        """
         rng = np.random.default_rng([self.settings.seed, self.accelerator.process_index, self.position.step])
         self.objective.zero_grad()
         with record_function("burstport::data"):
@@ -140,15 +147,15 @@ class Trainer:
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizers)  # type: ignore[arg-type]
         gradient = torch.nn.utils.clip_grad_norm_(self.optimizers.parameters, MAX_GRADIENT)
-        terms |= {"loss": loss, "gradient": gradient}
-        values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
-        if math.isfinite(values["gradient"]):  # the same in every process, since gradients are shared
-            with record_function("burstport::update"):
-                values["lr"] = self.optimizers.step(self.position.step, self._progress())
-                self.average.update(self.position.step)
+        # The norm is the same in every process, since gradients are shared.
+        with record_function("burstport::update"):
+            with self.optimizers.undone_unless(gradient.isfinite()):
+                rate = self.optimizers.step(self.position.step, self._progress())
+            self.average.update(self.position.step)
         self.scaler.update()
         self.position.step += 1
-        return values
+        terms |= {"loss": loss, "gradient": gradient, "lr": torch.full_like(loss, rate)}
+        return {name: value.detach() for name, value in terms.items()}
 
     def _identity(self) -> dict[str, str]:
         """What decides the result. A change of machine, precision or process count does not stop a resume."""
@@ -168,17 +175,18 @@ class Trainer:
         origin, bad_steps = monotonic() - self.position.seconds, 0
         saved: float | None = None
         while self._progress() < 1:
-            values = self.step()
+            records = self._take_steps()
             # One clock for all processes, so that they agree on the learning rate and on when to stop.
             clock = torch.tensor(monotonic() - origin, device=self.accelerator.device)
             self.position.seconds = self.accelerator.reduce(clock, "mean").item()
             saved = self.position.seconds if saved is None else saved  # a slow validation must not crowd out the steps
-            bad_steps = 0 if "lr" in values else bad_steps + 1
-            if bad_steps:
-                broken = [name for name, value in values.items() if not math.isfinite(value)]
-                log.warning("Step %d is skipped: NaN or infinity in %s.", self.position.step, ", ".join(broken))
-            elif monitor:
-                monitor.stepped(self.position.step, self._progress(), values)
+            for step, values in enumerate(records, self.position.step - len(records) + 1):
+                bad_steps = 0 if math.isfinite(values["gradient"]) else bad_steps + 1
+                if bad_steps:
+                    broken = [name for name, value in values.items() if not math.isfinite(value)]
+                    log.warning("Step %d is skipped: NaN or infinity in %s.", step, ", ".join(broken))
+                elif monitor:
+                    monitor.stepped(step, self._progress(), values)
             if bad_steps >= MAX_BAD_STEPS or (bad_steps == self.position.step and self._progress() >= 1):
                 raise BurstportError(
                     f"The loss or its gradient was NaN or infinite {bad_steps} times in a row, up to step "
@@ -187,6 +195,13 @@ class Trainer:
             if not bad_steps and self.position.seconds - saved >= self.settings.save_seconds and self._progress() < 1:
                 self._checkpoint(monitor)
                 saved = None
+
+    def _take_steps(self) -> list[dict[str, float]]:
+        """Queue a few steps, and only then wait for their figures."""
+        count = QUEUED_STEPS.get(self.accelerator.device.type, 1)
+        records = [self.step() for _ in range(count) if self._progress() < 1]
+        rows = torch.stack([torch.stack(list(record.values())) for record in records]).tolist()
+        return [dict(zip(records[0], row, strict=True)) for row in rows]
 
     def _progress(self) -> float:
         if self.settings.minutes:

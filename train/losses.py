@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .alignment import find_alignment
+from .data.engine import TargetAlignment
 
 DARKEST_LIGHT = 0.004  # below it a tone curve is straight
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)  # Wang et al.'s, finest first
@@ -63,15 +62,7 @@ def end_point_error(flow: Tensor, truth: Tensor) -> Tensor:
     return ((flow - truth).square().sum(dim=1) + 1e-6).sqrt().mean()
 
 
-@torch.compiler.disable
-def align_to_target(picture: Tensor, target: Tensor, base: Tensor) -> tuple[Tensor, Tensor]:
-    """The picture in the target's place and colours, and the target, both 0 where the two cameras disagree.
-
-    `base` is the (B, 4, h, w) base frame. Gradients pass through the warp, but not through finding it.
-    """
-    arrays = (tensor.detach().cpu().numpy() for tensor in (picture, target, base))
-    found = zip(*map(find_alignment, *arrays), strict=True)
-    positions, colours, valid = (torch.from_numpy(np.stack(part)).to(picture) for part in found)
-    grid = (2 * positions + 1) / positions.new_tensor(picture.shape[:1:-1]) - 1
-    warped = F.grid_sample(picture, grid, padding_mode="border", align_corners=False)
-    return torch.einsum("bij,bjhw->bihw", colours, warped) * valid[:, None], target * valid[:, None]
+def align_to_target(picture: Tensor, target: Tensor, alignment: TargetAlignment) -> tuple[Tensor, Tensor]:
+    """The picture in the target's place and colours, and the target, both 0 where the two cameras disagree."""
+    warped = F.grid_sample(picture, alignment.grid, padding_mode="border", align_corners=False)
+    return torch.einsum("bij,bjhw->bihw", alignment.colours, warped) * alignment.valid, target * alignment.valid

@@ -177,9 +177,7 @@ class LiveObjective(Objective):
 
 
 def _comparable(picture: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    return (
-        align_to_target(picture, batch.target, batch.inputs[0][:, 0]) if batch.misaligned else (picture, batch.target)
-    )
+    return align_to_target(picture, batch.target, batch.alignment) if batch.alignment else (picture, batch.target)
 
 
 def _true_flow(batch: Batch) -> Tensor:

@@ -1,6 +1,8 @@
 """Adam alone, or SOAP or Muon for the weight matrices with Adam for the rest, under one cosine schedule."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -46,6 +48,18 @@ class Optimizers:
             optimizer.param_groups[0]["lr"] = rate * factor
             optimizer.step()
         return rate
+
+    @contextmanager
+    def undone_unless(self, finite: Tensor) -> Iterator[None]:
+        """Keep the block's update only where the device finds `finite` true, so that the host need not wait to know."""
+        live = [value.detach() for value in self.parameters]
+        before = [value.clone() for value in live]
+        for value in self.parameters:
+            if value.grad is not None:
+                value.grad.nan_to_num_(0, 0, 0)  # the moments must stay finite
+        yield
+        for value, old in zip(live, before, strict=True):
+            torch.where(finite, value, old, out=value)
 
     def state_dict(self) -> dict[str, Any]:
         return {"parts": [optimizer.state_dict() for optimizer, _ in self.parts]}

@@ -18,9 +18,13 @@ TAPS = (3, 8, 15, 22, 29)  # the last ReLU of each stage
 
 
 class VggFeatures(nn.Module):
+    normalization: Tensor
+
     def __init__(self, weights: Path, stages: int = 5) -> None:
         super().__init__()
         self.layers = make_layers(cfgs["D"])[: TAPS[stages - 1] + 1].requires_grad_(False)
+        imagenet = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+        self.register_buffer("normalization", imagenet.view(2, 3, 1, 1).contiguous(), persistent=False)
         try:
             with safe_open(weights, "pt") as file:
                 self.layers.load_state_dict(
@@ -33,7 +37,7 @@ class VggFeatures(nn.Module):
 
     def forward(self, picture: Tensor) -> list[Tensor]:
         """Each stage's features of (B, 3, H, W) in [0, 1]."""
-        mean, deviation = picture.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+        mean, deviation = self.normalization
         x, features = ((picture - mean) / deviation).contiguous(memory_format=torch.channels_last), []
         for index, layer in enumerate(self.layers):
             x = layer(x)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 BETAS = (0.95, 0.99)
-REFRESH_STEPS = 20  # between updates of the eigenbases
+REFRESH_STEPS = 20  # between updates of the eigenbases, which are the only times that a GPU is waited for
+EARLY_REFRESHES = 9  # the first steps each have one, while the covariances are still taking shape
 MAX_FACTOR_SIDE = 1024  # a longer axis is left unrotated
 EPSILON = 1e-12
 
@@ -54,7 +55,7 @@ def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:
 
     for axis, each in rows.items():
         state["covariances"][axis].addmm_(each, each.T, beta=BETAS[1], alpha=1 - BETAS[1])
-    if count % REFRESH_STEPS == 0 or count < REFRESH_STEPS // 2:
+    if count % REFRESH_STEPS == 0 or count <= EARLY_REFRESHES:
         _refresh(state)
     return direction
 

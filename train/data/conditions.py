@@ -65,7 +65,7 @@ class Conditions:
             knots = rng.standard_normal((count, 2 * flow.shape[1] - 2, 4, 4)) * (rng.random((count, 1, 4, 4)) < 0.4)
             knots *= log_uniform(rng, 0.1, 0.7, (count, 1, 1, 1))
             field = F.interpolate(on_device(knots, flow.device), flow.shape[2:], mode="bilinear", align_corners=True)
-            measured[self.misregistered, 1:] += torch.complex(*field.chunk(2, dim=1))
+            measured[on_device(self.misregistered, flow.device), 1:] += torch.complex(*field.chunk(2, dim=1))
         return measured
 
 

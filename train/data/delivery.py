@@ -20,8 +20,8 @@ def registered_inputs(frames: Tensor, remainder: Tensor, inside: Tensor, drawn: 
     real = (inside & on_device(exists, frames.device, 2)).float()[:, :, None]
     motion = torch.cat([remainder.real[:, :, None] * real, remainder.imag[:, :, None] * real, real], dim=2)
     frames = frames[:, :1].lerp(frames, real)
-    frames[drawn.repeated] = frames[drawn.repeated, :1]
-    motion[drawn.repeated] = motion[drawn.repeated, :1]
+    repeated = on_device(drawn.repeated, frames.device)
+    frames[repeated], motion[repeated] = frames[repeated, :1], motion[repeated, :1]
     statistics = burst_statistics(drawn.shot * drawn.misjudged, drawn.read * drawn.misjudged, drawn.used)
     return frames, motion, on_device(statistics, frames.device)
 
@@ -43,7 +43,7 @@ def deliver(
     count, length = frames.shape[:2]
     order = np.arange(length) % drawn.used[:, None]  # a short burst is cycled
     order[drawn.repeated] = 0
-    cycled = np.arange(count)[:, None], order
+    cycled = torch.arange(count, device=frames.device)[:, None], on_device(order, frames.device)
 
     def inputs(registered: bool) -> tuple[Tensor, ...]:
         return registered_inputs(*line_up(frames, measured), drawn) if registered else (frames[cycled],)

@@ -13,12 +13,31 @@ from burstport.description import Description
 from ..settings import Mix
 
 
+class TargetAlignment(NamedTuple):
+    """How a result lies on a truth from another camera, for each example."""
+
+    grid: Tensor  # (B, H, W, 2): where each pixel of the truth is in the result, as `grid_sample` takes it
+    colours: Tensor  # (B, 3, 3) from the result's camera to the truth's
+    valid: Tensor  # (B, 1, H, W): 1 where the two cameras saw the same thing
+
+
+class Processes(NamedTuple):
+    """Which of a run's processes this is."""
+
+    rank: int = 0
+    total: int = 1
+
+    def share(self, items: list[Path]) -> list[Path]:
+        """This process's part of the items. Where there are too few to go round, some are in several parts."""
+        return items[self.rank % len(items) :: self.total]
+
+
 class Batch(NamedTuple):
     inputs: tuple[Tensor, ...]  # the arguments of the network's `forward`
     target: Tensor  # (B, 3, H, W)
     teacher_inputs: tuple[Tensor, ...] | None = None  # the same captures for a teacher that takes other arguments
     flow: Tensor | None = None  # (B, F, 2, h, w): a RAW burst's true motion in cells, where it is known
-    misaligned: bool = False  # the target is from another camera
+    alignment: TargetAlignment | None = None  # where the target is from another camera
 
 
 class DataEngine(Protocol):
@@ -40,6 +59,7 @@ class DataRequest:
     mix: Mix | None = None
     motion: Path | None = None  # homographies, which make `folder` one of tripod scenes
     trajectory_share: float = 0.5
+    processes: Processes = Processes()  # noqa: RUF009 - a tuple
 
 
 class Engines(NamedTuple):

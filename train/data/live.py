@@ -25,6 +25,7 @@ from .engine import Batch, DataRequest, Engines, hold_out
 from .live_pairs import has_video, real_pair
 from .photos import find_photos, read_photo
 from .published import find_live2k, read_live2k
+from .sensor import on_device
 from .shards import Shards
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ class LivePairs:
         self.teacher_inputs = (
             () if not other_teacher else (_PUBLISHED_INPUTS if request.description.registered else _REGISTERED_INPUTS)
         )
-        self.shards = Shards(files, self._prepare, FILES_AT_ONCE)
+        # On a CPU, preparing ahead would only take the cores from training.
+        own, ahead = request.processes.share(files) if varied else files, varied and request.device.type != "cpu"
+        self.shards = Shards(own, self._prepare, FILES_AT_ONCE, ahead)
 
     def batch(self, size: int, rng: np.random.Generator, step: int) -> Batch:
         files = self.shards.at(step // SHARD_REUSE)
@@ -157,4 +160,4 @@ def _withhold(batch: Example, rng: np.random.Generator) -> None:
     fate = rng.random((size, 1))
     masks = {"neighbours": np.arange(NEIGHBOURS) < kept[:, None], "detail": fate > 0.1, "trust": fate > 0.08}
     for name, mask in masks.items():
-        batch[name] *= torch.from_numpy(mask).to(batch[name].device)[..., None, None]
+        batch[name] *= on_device(mask, batch[name].device, 2)

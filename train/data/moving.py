@@ -13,16 +13,17 @@ def add_moving_objects(
     frames: Tensor,
     target: Tensor,
     positions: Tensor,
-    chosen: np.ndarray,
-    sample: Callable[[np.ndarray, Tensor], Tensor],
+    bursts: np.ndarray,
+    sample: Callable[[Tensor, Tensor], Tensor],
     rng: np.random.Generator,
 ) -> None:
-    """Draw an object into the `chosen` bursts of (B, F, 4, H, W) frames, and into their targets as frame 0 has it.
+    """Draw an object into the chosen `bursts` of (B, F, 4, H, W) frames, and into their targets as frame 0 has it.
 
     `positions` (B, 4, F, H, W) says where on the base frame each sample lies. `sample(bursts, positions)` reads frames.
     """
-    if not len(chosen):
+    if not len(bursts):
         return
+    chosen = on_device(bursts, frames.device)
     count, length, _, cells, _ = frames.shape
     objects = MovingObjects(rng, len(chosen), length, cells, frames.device)
     skins = (chosen + 1) % count  # another example's picture, upside down so that a batch of one differs too

@@ -1,13 +1,13 @@
 """Walking through more data than fits in memory."""
 
 import logging
+import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
-import torch
 
 from burstport.errors import BurstportError
 
@@ -46,7 +46,7 @@ class Shards(Generic[Loaded]):
     def _read(self, index: int) -> list[Loaded]:
         """That shard, or the first after it that has anything readable."""
         for shard in self.shards[index:] + self.shards[:index]:
-            with ThreadPoolExecutor(min(torch.get_num_threads(), MAX_READERS)) as pool:
+            with ThreadPoolExecutor(_reader_count()) as pool:
                 if loaded := [item for item in pool.map(self._try, shard) if item is not None]:
                     return loaded
         raise BurstportError(f"Nothing in {self.shards[0][0].parent} can be used. Mend the files named above.")
@@ -57,3 +57,8 @@ class Shards(Generic[Loaded]):
         except (BurstportError, OSError) as error:
             log.warning("Left out: %s", error)
             return None
+
+
+def _reader_count() -> int:
+    """This process's share of the cores. `torchrun` sets PyTorch's own thread count to 1, however many there are."""
+    return min(max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))), MAX_READERS)

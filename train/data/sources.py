@@ -63,7 +63,8 @@ def _split(request: DataRequest, items: list[Path], others: list[Path], kind: st
     for folder, found in ((request.folder, items), (request.validation, others)):
         if folder and not found:
             raise BurstportError(f"{folder} holds no {kind}. See docs/training.md for the layouts.")
-    return (items, others) if request.validation else hold_out(items)
+    training, held = (items, others) if request.validation else hold_out(items)
+    return request.processes.share(training), held
 
 
 SOURCES = {"raw-burst": _open_bursts, "live-photo": _open_clips}

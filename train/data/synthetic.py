@@ -55,7 +55,7 @@ class SyntheticBursts:
         positions = camera.sample_positions(self.centres + whole, turn, shift, self.convert)
         seen = self._through_lens(pictures, drawn, rng)
         frames = self._sample(seen, positions)
-        self._shake(frames, seen, positions, drawn.shaken, rng)
+        self._shake(frames, seen, positions, self.convert(drawn.shaken), rng)
         add_moving_objects(frames, target, positions, drawn.moving, lambda of, at: self._sample(seen[of], at), rng)
         normal = torch.randn(frames.shape, generator=device_generator(rng, self.device), device=self.device)
         floor = np.where(np.isin(np.arange(size), drawn.black_clipped), 0, -np.inf)
@@ -68,13 +68,14 @@ class SyntheticBursts:
     def _scenes(self, crops: Tensor, gains: np.ndarray, drawn: Conditions, rng: np.random.Generator) -> Tensor:
         """The light that reaches the sensor, in camera RGB."""
         if len(chosen := drawn.contrasty):
-            crops[chosen] = stretch_contrast(crops[chosen], 1 / gains[chosen], rng)
+            index = self.convert(chosen)
+            crops[index] = stretch_contrast(crops[index], 1 / gains[chosen], rng)
         pictures = drawn.cameras.see(crops, drawn.exposure * gains, self.convert)
         if len(chosen := drawn.lit):
-            white = drawn.cameras.gains * drawn.exposure[:, None]
-            pictures[chosen] = add_lights(pictures[chosen], white[chosen], self.cell // 2, rng)
-        if len(chosen := drawn.defocused):
-            pictures[chosen] = defocus(pictures[chosen], self.cell // 2, rng)
+            white, index = drawn.cameras.gains * drawn.exposure[:, None], self.convert(chosen)
+            pictures[index] = add_lights(pictures[index], white[chosen], self.cell // 2, rng)
+        if len(index := self.convert(drawn.defocused)):
+            pictures[index] = defocus(pictures[index], self.cell // 2, rng)
         return pictures
 
     def _inside(self, whole: Tensor, drawn: Conditions, rng: np.random.Generator) -> Tensor:
@@ -88,16 +89,14 @@ class SyntheticBursts:
 
     def _through_lens(self, pictures: Tensor, drawn: Conditions, rng: np.random.Generator) -> Tensor:
         seen = camera.pixel_aperture(pictures, 2)
-        if self.cell == 8 and (count := len(drawn.whole_area)):
-            seen[drawn.whole_area] = blur(seen[drawn.whole_area], np.ones((count, 2)), 1)  # means of 2×2 become 4×4
-        if count := len(drawn.soft_lens):
+        if self.cell == 8 and len(index := self.convert(drawn.whole_area)):
+            seen[index] = blur(seen[index], np.ones((len(index), 2)), 1)  # means of 2×2 become 4×4
+        if count := len(index := self.convert(drawn.soft_lens)):
             sigma = rng.uniform(0.1, 0.36, (count, 1)) * rng.uniform(0.9, 1.1, (count, 2))  # sensor pixels
-            seen[drawn.soft_lens] = blur(seen[drawn.soft_lens], sigma * self.cell / 2, self.cell // 4)
+            seen[index] = blur(seen[index], sigma * self.cell / 2, self.cell // 4)
         return seen
 
-    def _shake(
-        self, frames: Tensor, seen: Tensor, positions: Tensor, chosen: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def _shake(self, frames: Tensor, seen: Tensor, positions: Tensor, chosen: Tensor, rng: np.random.Generator) -> None:
         """Smear one later frame of each chosen burst along a line."""
         if not len(chosen) or self.frames == 1:
             return

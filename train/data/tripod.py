@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from burstport.burst.camera import BAYER_OFFSETS
+from burstport.burst.camera import BAYER_COLOURS, BAYER_OFFSETS
 
 from .conditions import draw_conditions
 from .delivery import deliver
@@ -73,14 +73,14 @@ class TripodBursts:
         local = np.linalg.inv(to_picture) @ self.motion.draw(rng, self.frames) @ to_picture
         local /= local[:, 2:, 2:]
         local[:, :2] -= np.rint(local[:, :2, 2:]) * local[:, 2:]  # the whole shift that the host takes out
-        return tile.exposures[window][order], tile.truth[window], local
+        return tile.exposures[window][on_device(order, self.device)], tile.truth[window], local
 
     def _sample(self, seen: Tensor, positions: Tensor) -> Tensor:
         """The nearest pixel of each frame's own exposure, (B, F, 3, S, S), at (B, 4, F, H, W) positions in cells."""
         # A reduced pixel's centre falls on a corner between four; the half pixel puts it on one. The truth moves alike.
         pixels = torch.view_as_real(positions * (2 * self.scale)) - 0.5
         grid = pixels.transpose(1, 2).flatten(0, 2) * (2 / self.side)
-        planes = seen[:, :, [0, 1, 1, 2]].flatten(0, 2)[:, None]
+        planes = torch.stack([seen[:, :, colour] for colour in BAYER_COLOURS], 2).flatten(0, 2)[:, None]
         samples = F.grid_sample(planes, grid, "nearest", "reflection", align_corners=False)
         return samples.view(len(seen), self.frames, 4, self.cells, self.cells)
 

@@ -13,7 +13,8 @@ def warp(x: Tensor, flow: Tensor, padding_mode: str = "zeros") -> Tensor:
     height, width = x.shape[-2:]
     rows, columns = torch.arange(height, device=x.device), torch.arange(width, device=x.device)
     positions = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).float() + flow.permute(0, 2, 3, 1)
-    grid = (2 * positions + 1) / positions.new_tensor([width, height]) - 1
+    sides = (width + (height - width) * torch.arange(2, device=x.device)).float()  # with no copy from the host
+    grid = (2 * positions + 1) / sides - 1
     return F.grid_sample(x.to(grid.dtype), grid, padding_mode=padding_mode, align_corners=False).to(x.dtype)
 
 
