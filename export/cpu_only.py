@@ -1,6 +1,7 @@
 """Keeps code that was written for a GPU on the CPU, where export works."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -22,7 +23,7 @@ def on_cpu() -> Iterator[None]:
     ]
     if not torch.cuda.is_available():
         replacements += [(torch.cuda, name, lambda *_, **__: None) for name in ("synchronize", "set_device")]
-        replacements += [(torch.cuda, "current_device", lambda: 0)]
+        replacements += [(torch.cuda, "current_device", lambda: 0), (torch.cuda, "is_available", _asked_by_constructor)]
     with ExitStack() as stack:
         for owner, name, replacement in replacements:
             stack.callback(setattr, owner, name, getattr(owner, name))
@@ -46,6 +47,15 @@ def running_on_cpu(network: nn.Module) -> Iterator[None]:
 
     with network.register_forward_pre_hook(enter), network.register_forward_hook(leave, always_call=True):
         yield
+
+
+def _asked_by_constructor() -> bool:
+    """Tell a module's `__init__` that there is a GPU, or BasicVSR++ would leave out its alignment layers.
+
+    Other callers get the truth, since they may go on to ask about that GPU.
+    """
+    caller = sys._getframe(1)
+    return caller.f_code.co_name == "__init__" and isinstance(caller.f_locals.get("self"), nn.Module)
 
 
 class _CpuDevices(TorchFunctionMode):

@@ -172,6 +172,7 @@ def test_cuda_means_the_cpu(tmp_path):
         def __init__(self):
             super().__init__()
             self.layer, self.gain = nn.Conv2d(3, 3, 1, device="cuda:0").cuda(), torch.ones(1).to("cuda")
+            assert torch.cuda.is_available()  # a network may choose its layers by that
 
         def forward(self, x):
             ramp = torch.arange(4, device=torch.device("cuda")).type(torch.cuda.FloatTensor) + torch.cuda.FloatTensor(
