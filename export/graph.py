@@ -184,6 +184,8 @@ def _without_strides(graph: Graph, node: Node, source: Node, custom: dict) -> No
 def _changes_nothing(target: Any, args: Any, node: Node) -> bool:
     if target in (aten.reshape.default, aten.expand.default, aten.slice.Tensor):
         return shape(args[0]) == shape(node)
+    if target is aten.permute.default:
+        return [axis % len(args[1]) for axis in args[1]] == list(range(len(args[1])))
     if target is aten.constant_pad_nd.default:
         return not any(args[1])
     if target in (aten.mul.Tensor, aten.div.Tensor) and isinstance(args[1], int | float):

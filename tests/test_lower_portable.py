@@ -128,6 +128,24 @@ def test_norms_lose_nothing_to_a_flat_or_bright_tile(target, tmp_path):
     assert wrong_on(target, cases, torch.randn(1, 2, 30, 30), tile, tmp_path, 1e-3) == []
 
 
+def test_what_xnnpack_alone_refused(tmp_path):
+    def reshaped_twice(x):
+        y = F.conv2d(x.reshape(2, 5, 7, 2).permute(0, 3, 1, 2), torch.ones(2, 2, 1, 1, dtype=x.dtype)).cos()
+        return y.reshape(10, 14).index_select(0, ROWS[:2]).flatten()[:6] + y.reshape(20, 7).cumsum(0)[3, :6]
+
+    def filled_by_one_value(x):
+        y = x[0, 0].cos()
+        y[:1:3, 2::9] = 0.5
+        return y
+
+    cases = {
+        "two copies of one strided tensor": reshaped_twice,
+        "a constant with a stride of 0": filled_by_one_value,
+        "eight axes": lambda x: x.reshape(2, 1, 2, 1, 5, 1, 7, 1).permute(6, 3, 1, 5, 4, 7, 2, 0).sin().flatten(),
+    }
+    assert wrong_on("executorch", cases, PICTURE, PICTURE.flip(3), tmp_path) == []
+
+
 @pytest.mark.parametrize("side", [256, 2049, 16384])
 def test_resizing_and_pooling_a_long_axis(side):
     def resized(x):

@@ -75,7 +75,22 @@ def delegate(program: GraphModule) -> EdgeProgramManager:
     refused = {node.target for node in exported.graph.nodes if node.target in whole and not is_taken(node)}
     config = unchecked_edge_config([op for op in whole if op not in refused])
     with xnnpack_pass_manager(LeanPasses):
-        return to_edge(exported, compile_config=config).to_backend(partitioner)
+        edge = to_edge(exported, compile_config=config)
+        _drop_clones(edge.exported_program().graph_module)
+        return edge.to_backend(partitioner)
+
+
+def _drop_clones(module: GraphModule) -> None:
+    """Remove the copies that reshaping a strided tensor left, now that every tensor is contiguous.
+
+    The delegate would remove them only after partitioning, when two of a call's outputs could become one tensor.
+    """
+    for node in calls(module, edge_ops.dim_order_ops._clone_dim_order.default, edge_ops.aten.clone.default):
+        source = source_of(node)
+        if source.meta["val"].is_contiguous() and all(user.target == VIEW for user in node.users):
+            node.replace_all_uses_with(source)
+            module.graph.erase_node(node)
+    module.recompile()
 
 
 class InOrderPartitioner(XnnpackPartitioner):
