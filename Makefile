@@ -3,13 +3,16 @@ PYTHON ?= $(if $(WINDOWS),python,python3)
 BIN = .venv/$(if $(WINDOWS),Scripts,bin)
 SETUP = .venv/.installed-dev
 
-.PHONY: demo test test-slow lint setup
+.PHONY: demo test test-demo test-slow lint setup
 
 demo: .venv/.installed-all
 	$(BIN)/burstport demo
 
 test: $(SETUP)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-demo: $(SETUP)
+	$(BIN)/pytest -m slow tests/test_commands.py::test_the_demo
 
 test-slow: $(SETUP)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow

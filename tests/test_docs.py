@@ -1,5 +1,7 @@
 """The manual, followed as a newcomer would. Every command must parse; those that need no device also run."""
 
+import ast
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -30,6 +32,13 @@ RUNNABLE = {
     "docs/targets.md": r".",
     "docs/tuning.md": r"tune mfsr-gan",
 }
+RELEASED_NAMES = """
+    android_bench.Android android_bench.Qemu ios_bench.IPhone export.export export.tune
+    export.lowerings.rewriting.lowering media.live.read_live_photo metrics.mtf50 models.load_model ops.selective_scan
+    runtime.bench runtime.load runtime.run runtime.verify runtime.write_report runtime.engine.open_engine
+    runtime.devices.Artifact runtime.devices.Board runtime.devices.Host runtime.devices.Plan
+    runtime.devices.run_artifact runtime.live_pipeline.enhance_live_photo runtime.results.read_results
+"""
 
 
 def blocks(page, languages):
@@ -58,6 +67,24 @@ def test_commands_parse_code_compiles_and_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_name_that_a_page_imports_or_mentions_exists(page):
+    nodes = [node for code in blocks(page, ("python",)) for node in ast.walk(ast.parse(code))]
+    names = [f"{n.module}.{alias.name}" for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    text = (ROOT / page).read_text(encoding="utf-8")
+    for name in [*names, *re.findall(r"`(burstport(?:\.\w+)+)", text)]:
+        if name.startswith("burstport"):
+            pkgutil.resolve_name(name)
+    for path in re.findall(r"`((?:burstport|cli|export|runtime|train|tests|benchmarks)/(?:\w+/)*(?:\w+\.py)?)`", text):
+        assert (ROOT / path).exists()
+
+
+@pytest.mark.parametrize("name", RELEASED_NAMES.split())
+def test_the_names_in_an_earlier_releases_manual_still_exist(name):
+    assert callable(pkgutil.resolve_name(f"burstport.{name}"))
 
 
 @pytest.mark.parametrize(

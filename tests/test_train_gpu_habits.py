@@ -1,5 +1,6 @@
 """What training on a GPU needs, checked on a CPU: precise positions, split data, and steps that never wait."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from training_support import request_for, write_burstsr, write_live2k, write_pho
 
 from burstport.models import build_model
 from burstport.models.blocks.alignment import warp
+from burstport.ops.recurrence import recurrence
+from burstport.ops.sweep import swept_recurrence
 from burstport.train import loop, soap
 from burstport.train.data.engine import Processes
 from burstport.train.data.sources import open_engines
@@ -68,6 +71,23 @@ def test_queued_steps_give_the_same_weights_and_name_their_device(tmp_path, monk
         monkeypatch.setitem(loop.QUEUED_STEPS, "cpu", count)
         weights.append(Trainer(build_model("mfsr-gan:tiny"), tmp_path / str(count), settings).train().weights)
     assert weights[0].read_bytes() == weights[1].read_bytes() and "Training on the CPU in " in caplog.text
+
+
+@given(st.integers(1, 70), st.sampled_from([1, 2, 6]), st.integers(1, 2))
+def test_the_gpus_scan_has_the_values_and_gradients_of_the_cpus(length, groups, batch):
+    generator = torch.Generator().manual_seed(length)
+    shapes = [(batch, 6, length)] * 2 + [(6, 3)] + [(batch, groups, 3, length)] * 2
+    u, delta, A, B, C = (torch.randn(shape, generator=generator, dtype=torch.float64) for shape in shapes)
+    arguments = [x.requires_grad_() for x in (u, (2 * delta - 2).exp(), -A.exp(), B, C)]
+    results = [scan(*arguments) for scan in (swept_recurrence, recurrence)]
+    torch.testing.assert_close(*results)
+    losses = [y.square().sum() + last.sin().sum() for y, last in results]
+    torch.testing.assert_close(*(torch.autograd.grad(x, arguments, materialize_grads=True) for x in losses))
+
+
+def test_the_published_mca_ssm_takes_few_kernels_off_the_cpu():
+    benchmark = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "training_memory.py")
+    assert benchmark["measure_step"]("mca-ssm:paper").kernels < 3300
 
 
 def test_warping_bf16_features_samples_at_fp32_positions():

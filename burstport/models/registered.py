@@ -24,6 +24,7 @@ from burstport.models.blocks.merge import PLANES, DataCheck, Observed, SubpixelM
 from burstport.models.blocks.pyramid import AlignmentPyramid
 from burstport.models.raw import RawNetwork
 from burstport.models.shapes import Shape
+from burstport.ops.precision import without_autocast
 
 MIN_LOG_ARGUMENT = 0.05  # noise never reaches it
 MAX_LOG_LIGHT = 8.0  # above the brightest that the host passes on, and within fp16
@@ -56,7 +57,7 @@ class RegisteredBurstNetwork(RawNetwork):
         """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
         batch, count, _, height, width = frames.shape
         summary, block = statistics.reshape(batch, STATISTICS, 1, 1), self.shape.block
-        with torch.autocast(frames.device.type, enabled=False):
+        with without_autocast(frames):
             knee = _knee(summary)
             if self.shape.logarithmic:
                 frames = torch.log((frames / knee[:, None] + 1).clamp(min=MIN_LOG_ARGUMENT))
@@ -68,7 +69,7 @@ class RegisteredBurstNetwork(RawNetwork):
             block_flow = F.avg_pool2d(flow, 2)
 
         judged = self.pyramid(detail.flatten(0, 1), block_flow, for_each_frame(summary, count), count)
-        with torch.autocast(frames.device.type, enabled=False):
+        with without_autocast(frames):
             judged = judged.to(frames.dtype)
             if block == 1:
                 judged = upsample(judged)

@@ -1,14 +1,20 @@
 """Mamba's selective scan in plain PyTorch: differentiable, on any device, and one node in an exported graph."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.profiler import record_function
 from torch.utils.checkpoint import checkpoint
 
+from burstport.ops.precision import without_autocast
 from burstport.ops.recurrence import recurrence
+from burstport.ops.sweep import can_sweep, swept_recurrence
 
 MAX_KEPT_STATES = 2**25  # autograd keeps about six tensors of this many values
+MAX_SWEPT_STATES = 2**30  # the backward pass holds three tensors of this many values for a moment
 
 
 def selective_scan(
@@ -48,7 +54,7 @@ def selective_scan(
     if torch.compiler.is_exporting():
         y, last = torch.ops.burstport.scan(u, delta, A, B, C)
     else:
-        with torch.autocast(u.device.type, enabled=False), record_function("burstport::scan"):
+        with without_autocast(u), record_function("burstport::scan"):
             y, last = _within_memory(u, delta, A, B, C)
     if A.is_complex():
         y = 2 * y.real
@@ -61,14 +67,17 @@ def selective_scan(
 
 
 def _within_memory(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
-    """Run the recurrence. A large one uses gradient checkpointing, a few sequences at a time, to bound its memory."""
-    if not torch.is_grad_enabled() or u.numel() * A.shape[1] <= MAX_KEPT_STATES:
+    """Run the recurrence in the form that suits the device. A large one goes a few sequences at a time."""
+    states = u[0].numel() * A.shape[1]
+    scan: Callable[..., tuple[Tensor, Tensor]]
+    if u.device.type != "cpu" and can_sweep(A, B, C) and states <= MAX_SWEPT_STATES:
+        scan, count = swept_recurrence, MAX_SWEPT_STATES // states
+    elif torch.is_grad_enabled() and len(u) * states > MAX_KEPT_STATES:
+        scan, count = partial(checkpoint, recurrence, use_reentrant=False), max(1, MAX_KEPT_STATES // states)
+    else:
         return recurrence(u, delta, A, B, C)
-    count = max(1, MAX_KEPT_STATES // (u[0].numel() * A.shape[1]))
     parts = [
-        checkpoint(
-            recurrence, *(m if m.dim() == 2 else m[at : at + count] for m in (u, delta, A, B, C)), use_reentrant=False
-        )
+        scan(*(m if m.dim() == 2 else m[at : at + count] for m in (u, delta, A, B, C)))
         for at in range(0, len(u), count)
     ]
     return torch.cat([y for y, _ in parts]), torch.cat([last for _, last in parts])

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from burstport.burst.statistics import STATISTICS
 from burstport.models.blocks.layers import conv
+from burstport.ops.precision import without_autocast
 
 PLANES = 5  # the four colours, and a plane of ones that becomes each slot's coverage
 BASIS_REACH, BASIS_SIGMA = 0.42, 0.23  # cells
@@ -116,7 +117,7 @@ class DataCheck(nn.Module):
 
     def forward(self, x: Tensor, observed: Observed) -> Tensor:
         estimate = to_blocks(self.estimate(x), self.block).reshape(observed.slots.shape)
-        with torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x):
             residual = observed.slots - estimate.to(observed.slots.dtype) @ observed.response
         return x + self.correct(from_blocks(residual, self.block, *x.shape[2:]))
 
