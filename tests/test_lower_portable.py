@@ -65,6 +65,7 @@ FAULTS = {
 }
 OTHERS = {
     "irregular-resize bicubic": lambda x: F.interpolate(x, (3, 9), mode="bicubic", antialias=True),
+    "irregular-resize to one column": lambda x: F.interpolate(x, (3, 1), mode="bilinear", antialias=True),
     "irregular-resize trilinear": lambda x: F.interpolate(x[None], scale_factor=(2, 0.7, 1.5), mode="trilinear"),
     "plain-max": lambda x: F.max_pool2d(x, (2, 3), (3, 1), 1, (2, 1), ceil_mode=True),
     "pool-volume": lambda x: F.avg_pool3d(x, 2, 1, 1, count_include_pad=False) + F.max_pool3d(x, 2, 1, 1),

@@ -58,16 +58,27 @@ def _spatial_rank(node: Node) -> int:
 
 
 def _along(node: Node, axis: int) -> Callable[[Tensor], Tensor]:
-    """The operator of `node`, set to resize only `axis`, which counts from the end, as a function of rows."""
-    given, axes = arguments(node), _spatial_rank(node)
+    """The operator of `node`, set to resize only `axis`, which counts from the end, as a function of rows.
+
+    The other axes are 1 long only where the real result's are, since PyTorch's antialiasing differs on one column.
+    """
+    given, axes = arguments(node), range(-_spatial_rank(node), 0)
+    others = [min(2, shape(node)[at]) for at in axes]
     settings = {name: setting for name, setting in given.items() if name not in ("self", "input")}
     for name, setting in settings.items():
         if isinstance(setting, list):
-            settings[name] = [*[1] * (axes - 1), setting[axis]]
+            neutral = others if name == "output_size" else [1] * len(axes)
+            settings[name] = [setting[at] if at == axis else neutral[at] for at in axes]
     if scales := [name for name in given if name.startswith("scales_")]:
-        settings |= dict.fromkeys(scales) | {scales[-1]: given[scales[axis]]}
-    resize: Any = node.target
-    return lambda rows: resize(rows.reshape(1, len(rows), *[1] * (axes - 1), -1), **settings).reshape(len(rows), -1)
+        settings |= dict.fromkeys(scales) | {scales[axis]: given[scales[axis]]}
+
+    def resize(rows: Tensor) -> Tensor:
+        lines = rows.reshape(1, len(rows), *(-1 if at == axis else 1 for at in axes))
+        probes = lines.repeat(1, 1, *(1 if at == axis else others[at] for at in axes))
+        resized = node.target(probes, **settings).movedim(axis, -1)  # type: ignore[operator]
+        return resized.reshape(len(rows), -1, resized.shape[-1])[:, 0]
+
+    return resize
 
 
 def _by_matrix(x: Tensor, axis: int, taps: Taps) -> Tensor:
