@@ -70,7 +70,7 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "ref
     """
     if branches not in BRANCH_POLICIES:
         raise BurstportError(f"branches cannot be {branches!r}. Choose from {', '.join(BRANCH_POLICIES)}.")
-    dry_run = DryRun(module)
+    dry_run, failure = DryRun(module), None
     try:
         with torch.no_grad():
             dry_run.run(inputs)
@@ -81,7 +81,7 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "ref
         failure, found = error, [*dry_run.suspects, _explain(error, module)]
     else:
         rewrite_masked_assignments(exported.graph)
-        failure, found = None, list(filter(None, map(_blocker, _drop_dead_nodes(exported.graph))))
+        found = list(filter(None, map(_blocker, _drop_dead_nodes(exported.graph))))
     assumed = [x for x in dry_run.blockers if branches == "traced" and x.problem == blockers.BRANCH]
     if found := [x for x in dry_run.blockers if x not in assumed] + found:
         raise refusal(found) from failure

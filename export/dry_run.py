@@ -214,12 +214,13 @@ def _indexing_by_positions(masks: dict[int, tuple[Tensor, ...]]) -> Answer:
 
 def _passing_numbers(arguments: Any, read: list[Tensor]) -> Answer:
     """Pass numbers for those of the call's tensors that it read as numbers, as in `x[:n]` or `torch.zeros(n)`."""
-    numbers: list[Any] = []
-    map_aggregate(arguments, lambda x: numbers.append(x.item() if any(x is tensor for tensor in read) else None))
+    leaves: list[Any] = []
+    map_aggregate(arguments, leaves.append)
+    numbers = [x.item() if any(x is tensor for tensor in read) else None for x in leaves]
 
     def answer(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         supply = iter(numbers)
-        args, kwargs = map_aggregate([args, kwargs], lambda x: x if (number := next(supply)) is None else number)
+        args, kwargs = map_aggregate((args, kwargs), lambda x: x if (number := next(supply)) is None else number)
         return function(*args, **kwargs)
 
     return answer

@@ -126,7 +126,7 @@ def _trunc(x: Tensor) -> Tensor:
 
 
 def _fmod(x: Tensor, y: Tensor | float) -> Tensor:
-    return x.sign() * (x.abs() % abs(y))
+    return x.sign() * (x.abs() % (y.abs() if isinstance(y, Tensor) else abs(y)))
 
 
 def _log_of_sum(x: Tensor, offset: int) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from ..graph import aten, dtype, is_constant, is_float
+from ..graph import arguments, aten, dtype, is_constant, is_float
 from .nonfinite import may_be_infinite, may_be_nan
 from .rewriting import lowering
 from .windows import pad_axis, resized
@@ -37,7 +37,7 @@ def assign_index(x: Tensor, part: Tensor, axis: int, at: int) -> Tensor:
 
 
 def _fills_fixed_places(node: Node) -> dict[str, bool] | None:
-    condition, chosen, other = node.args
+    condition, chosen, other = arguments(node).values()
     computed = other if is_constant(chosen) else chosen
     if not (is_constant(condition) and is_constant(chosen) != is_constant(other) and is_float(computed)):
         return None

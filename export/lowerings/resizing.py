@@ -5,7 +5,7 @@ The weights come from running PyTorch's own operator on impulses, so every mode 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
