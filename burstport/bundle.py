@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from burstport.description import Description, OutputKind
+from burstport.description import Description, OutputKind, Wiring
 from burstport.errors import BurstportError, describe_error
 from burstport.signature import Picture
 from burstport.vectors import Case, read_case
@@ -64,6 +64,7 @@ class Layer:
     multiply_adds: int
     weights: int
     drop: float | None  # decibels lost with only this layer reduced, if that was measured
+    gate_margin: float | None = None  # decibels to spare at the gate with only this layer reduced, likewise
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Entry:
     quantization: Quantization | None = None
     simulation: str | None = None  # like `reference`, but rounding where the artifact does
     traced_branches: list[str] = field(default_factory=list)  # branches on data, kept as the example took them
+    feedback: dict[str, str] = field(default_factory=dict)  # output -> the input that it becomes in the next call
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ class Manifest:
     options: dict[str, str] = field(default_factory=dict)  # the target's own
     calibration: str | None = None  # what the int8 ranges were measured on
     tuning: Tuning | None = None
+    gate: dict[str, float] = field(default_factory=dict)  # the user's own limits, in place of the precision's
+    notes: list[str] = field(default_factory=list)  # what export decided that the user should know
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 of every other file
 
 
@@ -161,6 +165,11 @@ class Bundle:
     @property
     def artifacts(self) -> dict[str, Path]:
         return {name: self.path(entry.artifact) for name, entry in self.manifest.entry_points.items()}
+
+    @property
+    def sizes(self) -> dict[str, list[TensorSpec]]:
+        """The inputs of "forward", and of its copies at other sizes, by entry point."""
+        return {name: entry.inputs for name, entry in self.manifest.entry_points.items() if is_forward(name)}
 
     def path(self, relative: str) -> Path:
         """Return the path of one of the bundle's files or folders, and refuse one that leads outside the bundle.
@@ -214,6 +223,11 @@ class Bundle:
     def _is_intact(self, name: str) -> bool:
         path = self.folder / name
         return name in self.manifest.files and path.is_file() and _digest(path) == self.manifest.files[name]
+
+
+def is_forward(entry_point: str) -> bool:
+    """Whether it is "forward", or the same graph at another size, such as "forward_256x256"."""
+    return entry_point.partition("_")[0] == "forward"
 
 
 def describe_tensors(names: Iterable[str], arrays: Iterable[np.ndarray]) -> list[TensorSpec]:
@@ -278,13 +292,31 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
                 or (picture and not picture.fits(spec.shape))
             ):
                 yield f"{spec.name} cannot be {spec.dtype} {tuple(spec.shape)}, holding {spec.meaning()}"
+        shapes = {spec.name: spec.shape for spec in entry.inputs + entry.outputs}
+        if any(x not in shapes or shapes[x] != shapes.get(y) for x, y in entry.feedback.items()):
+            yield f"the feedback of {name} does not join tensors of one shape"
         if any(len(x.start) % 2 or x.start.strip("0123456789abcdef") for x in entry.fingerprints):
             yield f"a fingerprint of {name} is not hexadecimal"
-    if (described := manifest.description) is not None:
+    for described in manifest.description.sizes if manifest.description else ():
         if min(described.frames, described.scale, described.multiple, described.tile, described.halo + 1) < 1:
             yield "its description holds a size that is not positive"
-        if not any(spec.shape[-2:] == [described.tile] * 2 for spec in manifest.entry_points["forward"].inputs):
+        if wiring := described.wiring:
+            if not _is_wired_to(wiring, manifest.entry_points.get(wiring.entry_point)):
+                yield f"its description does not fit the tensors of {wiring.entry_point}"
+        elif not any(spec.shape[-2:] == [described.tile] * 2 for spec in manifest.entry_points["forward"].inputs):
             yield f"no input has the size of its tile, {described.tile}"
+
+
+def _is_wired_to(wiring: Wiring, entry: Entry | None) -> bool:
+    if entry is None or not 0 <= wiring.output_index < len(entry.outputs):
+        return False
+    ports, specs = [*wiring.inputs, wiring.output], [*entry.inputs, entry.outputs[wiring.output_index]]
+    return (
+        [(list(port.shape), port.dtype) for port in ports] == [(spec.shape, spec.dtype) for spec in specs]
+        and all(port.picture.fits(port.shape) if port.picture else port.values for port in ports)
+        and wiring.output.picture is not None
+        and wiring.frames > 0
+    )
 
 
 def _is_relative(name: str) -> bool:

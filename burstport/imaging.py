@@ -69,5 +69,21 @@ def to_bytes(image: np.ndarray) -> np.ndarray:
 
 
 def to_unit(image: np.ndarray) -> np.ndarray:
-    """float32 in [0, 1] from uint8."""
-    return np.multiply(image, np.float32(1 / 255), dtype=np.float32)
+    """float32 in [0, 1] from uint8 or uint16."""
+    return np.multiply(image, np.float32(1 / (65535 if image.dtype == np.uint16 else 255)), dtype=np.float32)
+
+
+def from_unit(image: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Clip floats to [0, 1], and for an integer `dtype`, spread them over its range."""
+    clipped = np.clip(image, 0, 1)
+    return (clipped if dtype.kind == "f" else np.rint(clipped * np.iinfo(dtype).max)).astype(dtype)
+
+
+def srgb_to_linear(image: np.ndarray) -> np.ndarray:
+    return np.where(image > 0.04045, ((image + 0.055) / 1.055) ** 2.4, image / 12.92)
+
+
+def linear_to_srgb(linear: np.ndarray) -> np.ndarray:
+    """The sRGB curve, continued past white and with slope 1 below black, so that no error is clipped away."""
+    curve = 1.055 * np.maximum(linear, 0.0031308) ** np.float32(1 / 2.4) - 0.055
+    return np.where(linear > 0.0031308, curve, np.maximum(12.92 * linear, linear))

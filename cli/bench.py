@@ -42,6 +42,12 @@ def bench(
         Path | None, typer.Option(metavar="RESULT.json", help="Exit 1 if slower than this earlier result.")
     ] = None,
     tolerance: Annotated[float, typer.Option(help="Per cent slower that --compare allows, besides the noise.")] = 5,
+    max_drop: Annotated[
+        float | None, typer.Option(metavar="DB", help="With --compare, also exit 1 if parity fell by more than this.")
+    ] = None,
+    max_growth: Annotated[
+        float | None, typer.Option(metavar="PER_CENT", help="Likewise if the artifacts grew by more than this.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Measure a bundle's latency and memory, here or on a device, and where its time goes."""
@@ -53,6 +59,8 @@ def bench(
     opened, chosen_cores = Bundle.open(bundle), parse_cores(cores)
     baseline = regression.read_baseline(compare) if compare else None
     regression.check_tolerance(tolerance / 100)
+    growth = None if max_growth is None else max_growth / 100
+    regression.check_limits(baseline, max_drop, growth)
     with working_on(device_name) as (device, say):
         result = runtime.bench(
             opened,
@@ -71,12 +79,21 @@ def bench(
         _print_benchmark(result)
     print_notes(result, bundle)
     changes = regression.compare(baseline, result, tolerance / 100) if baseline else {}
+    limits = regression.compare_quality_and_size(baseline, result, max_drop, growth) if baseline else {}
     if json:
-        print_json(asdict(result) | ({"comparison": {k: asdict(v) for k, v in changes.items()}} if changes else {}))
+        compared = {
+            "comparison": {name: asdict(change) for name, change in changes.items()},
+            "limits": {name: asdict(limit) for name, limit in limits.items()},
+        }
+        print_json(asdict(result) | {key: found for key, found in compared.items() if found})
     else:
         for name, change in changes.items():
             results.print(f"{name}: {_describe_change(change)}", soft_wrap=True)
-    raise typer.Exit(1 if any(change.regressed for change in changes.values()) else 0)
+        for name, limit in limits.items():
+            verdict = "REGRESSED" if limit.regressed else "no regression"
+            results.print(f"{name}: {verdict}: {round(limit.earlier, 2):,} before, {round(limit.now, 2):,} now")
+    regressed = [x.regressed for x in changes.values()] + [x.regressed for x in limits.values()]
+    raise typer.Exit(1 if any(regressed) else 0)
 
 
 def _print_benchmark(result: "Benchmark") -> None:

@@ -28,7 +28,7 @@ CHARTS = {
 
 def evaluate(
     model: Annotated[str, Argument(help="A model, a checkpoint or a bundle.")],
-    data: Annotated[Path, Option(help="A folder of photos, or SyntheticBurstVal, BurstSR, Zurich or Live2K.")],
+    data: Annotated[Path, Option(help="Photos, pairs, .npz files, SyntheticBurstVal, BurstSR, Zurich or Live2K.")],
     weights: Annotated[Path | None, Option(help="Weights for the model.")] = None,
     quick: Annotated[bool, Option("--quick", help="Only the main case, and only PSNR.")] = False,
     lpips: Annotated[bool, Option(help="LPIPS downloads VGG-16 once (550 MB), and takes most of the time.")] = True,

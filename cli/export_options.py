@@ -21,7 +21,7 @@ Precision = Annotated[
 Weights = Annotated[Path | None, typer.Option(help="Weights in place of the shipped ones.")]
 Calibration = Annotated[
     list[Path] | None,
-    typer.Option(help="Real inputs for int8: a capture, an .npz file or a folder of those files. Repeat for more."),
+    typer.Option(help="Real inputs for int8: a capture, a photo, an .npz file or a folder of them. Repeat for more."),
 ]
 Options = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A choice that the target offers. Repeat for more.")
@@ -43,6 +43,15 @@ def parse_options(texts: list[str] | None) -> dict[str, str]:
             raise BurstportError(f"Write --option as NAME=VALUE, not {text}.")
         options[name.strip()] = choice.strip()
     return options
+
+
+def parse_sizes(texts: list[str] | None) -> list[tuple[int, int]]:
+    sizes = []
+    for text in texts or ():
+        if not (sides := re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())):
+            raise BurstportError(f"Write --size as HEIGHTxWIDTH, such as 256x384; not {text!r}.")
+        sizes.append((int(sides[1]), int(sides[2] or sides[1])))
+    return sizes
 
 
 def parse_shapes(texts: list[str] | None) -> list[tuple[int, ...]]:

@@ -12,7 +12,8 @@ BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder tha
 OwnInputs = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[INPUT]...", help="A capture's camera files, or .npz files, to use in place of the golden inputs."
+        metavar="[INPUT]...",
+        help="A capture, photos, .npz files or folders of them, to use in place of the golden inputs.",
     ),
 ]
 Threads = Annotated[
@@ -27,6 +28,21 @@ ComputeUnits = Annotated[str, typer.Option(help="Core ML's: all, cpu, cpu-gpu or
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="When the runner gives up. Default: 600, or 1800 for TensorRT.")
 ]
+GateLimits = Annotated[
+    list[str] | None,
+    typer.Option("--gate", metavar="FIGURE=LIMIT", help="Your own limit, such as psnr=38. Repeat for more."),
+]
+
+
+def parse_gate(texts: list[str] | None) -> dict[str, float]:
+    limits = {}
+    for text in texts or ():
+        name, _, limit = text.partition("=")
+        try:
+            limits[name.strip().lower().replace("-", "_")] = float(limit)
+        except ValueError:
+            raise BurstportError(f"Write --gate as FIGURE=LIMIT, such as psnr=38; not {text!r}.") from None
+    return limits
 
 
 def parse_cores(text: str | None) -> list[int]:

@@ -22,7 +22,9 @@ def register(app: typer.Typer) -> None:
 
 
 def run(
-    inputs: Annotated[list[Path], typer.Argument(help="A folder or list of RAW frames, or a Live or Motion Photo.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(help="RAW frames, a Live or Motion Photo, or a photo for your own bundle.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The photo: .jpg, .png, .heic, .tiff or .dng.")],
     model: Annotated[
         str | None, typer.Option(help="A model, checkpoint or bundle.", show_default="mfsr-gan or lpenet, by input")
@@ -59,7 +61,7 @@ def run(
         bool, typer.Option("--overwrite", help="Replace an existing output, never an input.", rich_help_panel=OUTPUT)
     ] = False,
 ) -> None:
-    """Make a finished photo from a RAW burst, or from a Live or Motion Photo."""
+    """Make a finished photo from a RAW burst, a Live or Motion Photo, or with your own network, any photo."""
     from ..runtime import photo as photos
 
     if contact_sheet:

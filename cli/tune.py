@@ -55,7 +55,8 @@ def tune(
         settings |= {"device": chosen, "tiles": tile, "threads": threads, "say": say, "signature": program.signature}
         manifest = tune(program.module, program.example_inputs, output, target, precision, **settings).manifest
     assert manifest.tuning is not None
-    kept = (manifest.options, manifest.description and manifest.description.tile, manifest.tuning.threads)
+    built_in = None if manifest.trained is None else manifest.description
+    kept = (manifest.options, built_in and built_in.tile, manifest.tuning.threads)
     if json:
         print_json({"options": kept[0], "tile": kept[1], **asdict(manifest.tuning)})
         return

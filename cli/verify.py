@@ -7,7 +7,19 @@ import typer
 from rich.table import Column, Table
 
 from .devices import describe_plan, describe_result, print_notes, working_on
-from .options import BundlePath, ComputeUnits, Cores, DeviceName, Json, OwnInputs, Threads, Timeout, parse_cores
+from .options import (
+    BundlePath,
+    ComputeUnits,
+    Cores,
+    DeviceName,
+    GateLimits,
+    Json,
+    OwnInputs,
+    Threads,
+    Timeout,
+    parse_cores,
+    parse_gate,
+)
 from .output import print_json, results
 
 if TYPE_CHECKING:
@@ -29,6 +41,7 @@ def verify(
     layers: Annotated[
         bool, typer.Option("--layers", help="Also read each module's result out of the runtime. Needs the exporter.")
     ] = False,
+    gate: GateLimits = None,
     json: Json = False,
 ) -> None:
     """Check that a bundle makes the same picture as PyTorch, here or on a device. Exits 1 if it does not."""
@@ -52,6 +65,7 @@ def verify(
             compute_units=compute_units,
             timeout=timeout,
             layers=compare_layers,
+            gate=parse_gate(gate),
             say=say,
         )
     if json:

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from torch.fx import GraphModule
 
-from burstport.bundle import TensorSpec
+from burstport.bundle import TensorSpec, is_forward
+from burstport.vectors import Case
 
 from .bounds import mark_reach
 from .lowerings import lower
 from .lowerings.portable import COMPLEX, PORTABLE
+from .quantization.budget import GateMeter
 from .quantization.calibration import Sample
 from .quantization.choice import PLAIN_LAYERS
 from .quantization.plan import PrecisionPlan
@@ -25,7 +27,10 @@ COMMON_LOWERINGS = (*COMPLEX, *PLAIN_LAYERS, *PORTABLE)
 
 
 class Conversion:
-    """Applies the common lowerings to one entry point's `program`, and decides its precision. Mutates `program`."""
+    """Applies the common lowerings to one entry point's `program`, and decides its precision. Mutates `program`.
+
+    `cases` are those that `verify` will judge.
+    """
 
     def __init__(
         self,
@@ -34,6 +39,7 @@ class Conversion:
         request: ExportRequest,
         samples: Sequence[Sample],
         outputs: Sequence[TensorSpec],
+        cases: Sequence[Case] = (),
     ) -> None:
         self.request, self.lowerings_used = request, lower(program, COMMON_LOWERINGS)
         mark_reach(program)
@@ -41,10 +47,12 @@ class Conversion:
         if request.precision != "fp32":
             # Another entry point runs once a picture: int8 saves it no time, and few pictures cannot span its ranges.
             precision = (
-                "int8-weights" if request.precision == "int8" and entry_point != "forward" else request.precision
+                "int8-weights" if request.precision == "int8" and not is_forward(entry_point) else request.precision
             )
-            kinds = [spec.kind for spec in outputs]
-            self.plan = PrecisionPlan(program, precision, request.target.capabilities, samples, kinds, request.max_drop)
+            kinds, gate = [spec.kind for spec in outputs], GateMeter(cases, outputs, request.gate) if cases else None
+            self.plan = PrecisionPlan(
+                program, precision, request.target.capabilities, samples, kinds, request.max_drop, gate
+            )
 
     def job(
         self, program: GraphModule, inputs: list[TensorSpec], outputs: list[TensorSpec], path: Path

@@ -1,7 +1,8 @@
 """Running the caller's module in eager PyTorch, without leaving a trace on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
+from burstport.description import Description
 from burstport.torch_internals import tree_leaves
 
 
@@ -17,6 +19,18 @@ def run(module: Callable[..., object], inputs: Sequence[Tensor]) -> list[np.ndar
     with torch.no_grad():
         results = tree_leaves(module(*(x.clone() for x in inputs)))
     return [result.detach().contiguous().numpy() for result in results if isinstance(result, Tensor)]
+
+
+@dataclass(frozen=True)
+class EagerEngine:
+    """Modules by entry point, behind the same interface as a bundle."""
+
+    modules: Mapping[str, nn.Module]
+    description: Description | None = None
+    fixed_size = False
+
+    def __getitem__(self, entry_point: str) -> Callable[..., list[np.ndarray]]:
+        return lambda *arrays: run(self.modules[entry_point], list(map(torch.tensor, arrays)))
 
 
 @contextmanager

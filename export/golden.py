@@ -13,8 +13,9 @@ from burstport.models import EntryPoint
 from burstport.scenes import Scene
 from burstport.vectors import Case, Rounding, round_input, write_case
 
-from ..runtime.parity.gates import GATES, is_eight_bit, may_be_numbers
+from ..runtime.parity.gates import is_eight_bit, may_be_numbers
 from ..runtime.parity.ties import index_tolerances
+from ..runtime.results import Gate
 from .eager import run
 
 SCENES = {
@@ -54,10 +55,10 @@ def golden_cases(entry: EntryPoint, *, exact_example: bool = False) -> list[Case
 
 
 def write_golden(
-    folder: Path, entry_point: str, cases: Sequence[Case], outputs: list[TensorSpec], reference: Path, precision: str
+    folder: Path, entry_point: str, cases: Sequence[Case], outputs: list[TensorSpec], reference: Path, gate: Gate
 ) -> dict[str, str]:
     """Save the cases in a bundle's `folder`, and return each one's relative path."""
-    gate, paths = GATES[precision], {case.name: f"golden/{entry_point}-{case.name}.npz" for case in cases}
+    paths = {case.name: f"golden/{entry_point}-{case.name}.npz" for case in cases}
     # Rounding to n levels leaves noise of 1 / (n √12) of the peak.
     levels = math.ceil(10 ** (max(gate.psnr + MIN_ROUNDING_MARGIN_DB, MIN_ROUNDING_PSNR) / 20) / math.sqrt(12))
     (folder / "golden").mkdir(exist_ok=True)
@@ -71,6 +72,6 @@ def write_golden(
 def _rounding(spec: TensorSpec, array: np.ndarray, levels: int) -> Rounding | None:
     """Only what is judged by PSNR alone is rounded."""
     picture = spec.as_picture()
-    if picture is None or may_be_numbers(spec) or is_eight_bit(picture.to_planes(array)):
+    if picture is None or picture.is_normalized or may_be_numbers(spec) or is_eight_bit(picture.to_planes(array)):
         return None
     return Rounding(levels, picture.black_and_white[0], square_root=picture.linear)

@@ -1,6 +1,5 @@
 """Finding the network that a command line names. A `.pt2` file and `file.py:function` run the user's own code."""
 
-import math
 import runpy
 import sys
 from collections.abc import Sequence
@@ -15,14 +14,13 @@ from burstport.models import load_model
 from burstport.signature import Signature
 
 from .cpu_only import on_cpu
-
-MAX_INPUT_VALUES = 500_000_000
+from .examples import ExampleInputs, repeated_to
 
 
 @dataclass(frozen=True)
 class Program:
     module: nn.Module
-    example_inputs: Sequence[Tensor] | Tensor | None = None  # None for a built-in network
+    example_inputs: ExampleInputs | None = None  # None for a built-in network
     signature: Signature | None = None
 
 
@@ -79,7 +77,7 @@ def _load_archive(path: Path, shapes: Sequence[tuple[int, ...]]) -> Program:
         cause = "needs one shape of the right rank for each input" if shapes else "has dynamic shapes"
         raise BurstportError(f"{path} {cause}, and a bundle has one fixed size. Choose it, as in: {example}.")
     supply = iter(shapes)
-    inputs = tuple(_repeated_to(x, next(supply)) if x.ndim else x for x in examples)
+    inputs = tuple(repeated_to(x, next(supply)) if x.ndim else x for x in examples)
     try:
         with torch.no_grad():
             module(*(x.clone() for x in inputs))
@@ -88,12 +86,3 @@ def _load_archive(path: Path, shapes: Sequence[tuple[int, ...]]) -> Program:
             f"{path} does not take those shapes ({describe_error(error)}). Its example has: {example}."
         ) from error
     return Program(module, inputs)
-
-
-def _repeated_to(example: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Repeat or crop the example along each axis, which keeps its values in their range."""
-    if math.prod(shape) > MAX_INPUT_VALUES:
-        raise BurstportError(f"An input may hold {MAX_INPUT_VALUES:,} values, and {shape} is more. Export a tile.")
-    for axis in sorted(range(len(shape)), key=lambda axis: shape[axis] / example.shape[axis]):
-        example = example.index_select(axis, torch.arange(shape[axis]) % example.shape[axis])
-    return example

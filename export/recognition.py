@@ -1,13 +1,13 @@
 """Recognizing which of a user's tensors are pictures, and in what range and layout, unless a signature says."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from burstport.bundle import TensorSpec
 from burstport.errors import BurstportError
-from burstport.signature import Layout, Meaning, Picture
+from burstport.signature import Layout, Meaning, Meanings, Picture
 
 CHANNEL_COUNTS = (1, 3, 4)
 MIN_SIDE = 8
@@ -18,29 +18,65 @@ MAX_LABELS = 32  # a grey uint8 picture whose values all stay below this is a ma
 Range = tuple[float, float]
 
 
-def describe_inputs(examples: Sequence[np.ndarray], declared: Sequence[Meaning]) -> list[TensorSpec]:
+def describe_inputs(examples: Sequence[np.ndarray], declared: Meanings, names: Sequence[str]) -> list[TensorSpec]:
     """An input is a picture only if its example lies in a usual range, since scenes will be drawn in that range."""
-    meanings = _one_each(declared, len(examples), "input")
-    return [_describe(f"input_{at}", [x], meanings[at], _input_range) for at, x in enumerate(examples)]
+    meanings = named_meanings(declared, names, "input")
+    return [_describe(name, [x], meanings[name], _input_range) for name, x in zip(meanings, examples, strict=True)]
 
 
-def describe_outputs(cases: Sequence[Sequence[np.ndarray]], declared: Sequence[Meaning]) -> list[TensorSpec]:
+def describe_outputs(cases: Sequence[Sequence[np.ndarray]], declared: Meanings) -> list[TensorSpec]:
     """`cases` holds the outputs of each golden case. Any float output with a picture's shape counts as one."""
-    meanings = _one_each(declared, len(cases[0]), "output")
-    specs = [_describe(f"output_{at}", x, meanings[at], _output_range) for at, x in enumerate(zip(*cases, strict=True))]
+    meanings = named_meanings(declared, [f"output_{at}" for at in range(len(cases[0]))], "output")
+    specs = [_describe(name, x, meanings[name], _output_range) for name, *x in zip(meanings, *cases, strict=True)]
     for spec in specs:
         if spec.kind == "index" and np.dtype(spec.dtype).kind == "f":
             raise BurstportError(f'{spec.name} is {spec.dtype}, so it cannot be declared "index". Declare it "tensor".')
     return specs
 
 
-def _one_each(declared: Sequence[Meaning], count: int, side: str) -> Sequence[Meaning]:
-    if declared and len(declared) != count:
+def named_meanings(declared: Meanings, names: Sequence[str], side: str) -> dict[str, Meaning]:
+    """Each tensor's name and declaration, in order. A dict that uses only `names` may leave some out."""
+    if isinstance(declared, Mapping) and declared.keys() <= set(names):
+        return {name: declared.get(name) for name in names}
+    if declared and len(declared) != len(names):
         raise BurstportError(
-            f"The signature lists {len(declared)} {side}s, and the network has {count}. "
+            f"The signature lists {len(declared)} {side}s, and the network has {len(names)}. "
             "List each in order, with None for one that export should infer."
         )
-    return declared or [None] * count
+    if not isinstance(declared, Mapping):
+        return dict(zip(names, declared or [None] * len(names), strict=True))
+    for name in declared:
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise BurstportError(f"{name!r} cannot name a tensor. Use letters, digits and _, as in a Python name.")
+    return dict(declared)
+
+
+def find_feedback(
+    declared: Mapping[str | int, str | int], inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+) -> dict[str, str]:
+    """A signature's feedback, by name."""
+
+    def find(key: str | int, specs: Sequence[TensorSpec]) -> TensorSpec:
+        if spec := next((spec for at, spec in enumerate(specs) if key in (at, spec.name)), None):
+            return spec
+        known = ", ".join(spec.name for spec in specs)
+        raise BurstportError(f"feedback goes from an output to an input, and {key!r} is none of {known}.")
+
+    pairs = [(find(source, outputs), find(destination, inputs)) for source, destination in declared.items()]
+    for source, destination in pairs:
+        if (source.shape, source.dtype) != (destination.shape, destination.dtype):
+            raise BurstportError(
+                f"{source.name} is {source.dtype} {tuple(source.shape)}, so it cannot be fed back to "
+                f"{destination.name}, which is {destination.dtype} {tuple(destination.shape)}. "
+                "Give the state an example of its full size."
+            )
+    return {source.name: destination.name for source, destination in pairs}
+
+
+def likely_picture(spec: TensorSpec) -> Picture | None:
+    """An input's picture, or one in 0…1 if only its example's values are unusual, as those of `torch.randn` are."""
+    layout = _layout(tuple(spec.shape)) if spec.assumed and spec.dtype == "float32" else None
+    return spec.picture or (Picture(range=(0, 1), layout=layout) if layout else None)
 
 
 def _describe(
@@ -55,15 +91,17 @@ def _describe(
         extremes = min(float(x.min()) for x in arrays), max(float(x.max()) for x in arrays)
         span = find_range(first.dtype, extremes)
         if declared is not None:
-            span = declared.range or span or _output_range(np.dtype(np.float32), extremes)
+            usual = (0, 1) if first.dtype.kind == "f" else _output_range(np.dtype(np.float32), extremes)
+            span = declared.range or span or usual
         elif first.dtype == np.uint8 and layout and first.shape[layout.index("C") - 4] == 1:
             span = span if extremes[1] >= MAX_LABELS else None
     if declared is not None:
         picture = replace(declared, range=span, layout=declared.layout or layout or "NCHW")
         if span is None or not picture.fits(first.shape):
             raise BurstportError(
-                f"{name} is {first.dtype} of shape {first.shape}, which is no {picture.layout} picture. "
-                "Correct the signature."
+                f"{name} is {first.dtype} of shape {first.shape}, which is no {picture.layout} picture"
+                + " with those channels, mean and std" * bool(picture.channels or picture.is_normalized)
+                + ". Correct the signature."
             )
         return replace(spec, kind="linear" if picture.linear else "display", picture=picture)
     if layout and span:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from burstport.errors import BurstportError, require
 from burstport.files import check_writable
 
+from ..runtime.parity.gates import find_gate
+from ..runtime.results import Gate
 from .destination import replaceable_files
 from .quantization.capabilities import INTEGER
 from .targets import Target, find_target
@@ -28,6 +30,11 @@ class ExportRequest:
     precision: str
     options: dict[str, str]
     max_drop: float | None
+    limits: dict[str, float] = field(default_factory=dict)  # the user's own figures for the gate
+
+    @property
+    def gate(self) -> Gate:
+        return find_gate(self.precision, self.limits)
 
 
 def check_request(
@@ -39,6 +46,7 @@ def check_request(
     options: Mapping[str, object] | None = None,
     calibrated: bool = False,
     max_drop: float | None = None,
+    gate: Mapping[str, float] | None = None,
 ) -> ExportRequest:
     """Refuse what cannot be exported to `out`, or return the request with the target's defaults filled in."""
     chosen = find_target(target)
@@ -54,7 +62,8 @@ def check_request(
         raise BurstportError(f"--max-drop is the decibels that may be lost, such as 0.1; not {max_drop}.")
     if calibrated and precision == "fp32":
         raise BurstportError("fp32 needs no calibration. Leave it out, or choose --precision int8.")
-    request = ExportRequest(chosen, precision, _fill_options(chosen, options or {}), max_drop)
+    find_gate(precision, gate or {})
+    request = ExportRequest(chosen, precision, _fill_options(chosen, options or {}), max_drop, dict(gate or {}))
     require(chosen.extra, *chosen.packages, *["torchao"] * (precision in INTEGER))
     chosen.check(precision, request.options)
     replaceable_files(out, overwrite=overwrite)

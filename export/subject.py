@@ -1,23 +1,28 @@
 """What is exported: a built-in network or a user's module, as entry points with inputs to judge them on."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from burstport.bundle import TensorSpec, describe_tensors
-from burstport.description import Description
+from burstport.description import Description, Port
 from burstport.errors import BurstportError, describe_error
+from burstport.imaging import Size
 from burstport.models import EntryPoint, Network
 from burstport.signature import Signature
 from burstport.vectors import Case
 
+from .examples import ExampleInputs, at_size, flatten_examples
 from .golden import REJECTIONS, golden_cases
-from .recognition import describe_inputs, describe_outputs
-from .variation import vary_inputs
+from .receptive_field import describe_tiling
+from .recognition import describe_inputs, describe_outputs, find_feedback, likely_picture, named_meanings
+from .tile_size import with_tile
+from .variation import vary_inputs, without_noise
+from .wiring import NotWired, find_encodings, find_wiring
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Interface:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     cases: list[Case]
+    feedback: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Subject:
     description: Description | None = None
     trained: bool | None = None
     inferred: dict[str, Interface] = field(default_factory=dict)  # of a user's module, which does not describe itself
+    notes: list[str] = field(default_factory=list)
 
     def interface(self, entry_point: str) -> Interface:
         if entry_point in self.inferred:
@@ -47,53 +54,123 @@ class Subject:
 
 
 def describe(
-    module: nn.Module, example_inputs: Sequence[Tensor] | Tensor | None, signature: Signature | None = None
+    module: nn.Module,
+    example_inputs: ExampleInputs | None,
+    signature: Signature | None = None,
+    *,
+    tile: int | None = None,
+    sizes: Sequence[Size] = (),
+    replace_noise: bool = False,
 ) -> Subject:
-    """A built-in network brings its own entry points, unless it is given inputs of another size."""
+    """A built-in network brings its own entry points, unless it is given inputs of another size.
+
+    `tile` replaces the size of the pictures, and `sizes` add entry points. With `replace_noise`, a network that makes a
+    picture from pictures is traced and judged on a scene where its example is random numbers.
+    """
     if not isinstance(signature, Signature | None):
         raise BurstportError(f"A signature is a burstport.export.Signature, not {type(signature).__name__}.")
-    given = None if example_inputs is None else _as_tensors(example_inputs)
-    if isinstance(module, Network) and (given is None or _shapes(given) == _shapes(module.example_inputs())):
-        if signature is not None:
-            raise BurstportError(f"{module.description.name} describes its own tensors. Leave the signature out.")
-        return Subject(module.description.name, module.entry_points(), module.description, module.trained)
-    if given is None:
-        raise BurstportError("Your own network needs example inputs: a tuple of tensors of the sizes to export.")
-    return _describe_own(module, given, signature or Signature())
-
-
-def _describe_own(module: nn.Module, examples: tuple[Tensor, ...], signature: Signature) -> Subject:
-    inputs = describe_inputs([x.numpy() for x in examples], signature.inputs)
-    entry = EntryPoint(module, tuple(spec.name for spec in inputs), {}, partial(vary_inputs, examples, inputs))
-    try:
-        cases = golden_cases(entry, exact_example=True)
-    except (*REJECTIONS, TypeError, AttributeError) as error:
-        raise BurstportError(
-            f"The network does not run on the example inputs: {describe_error(error)}. Call it on them to see where."
-        ) from error
-    if not all(np.isfinite(output).all() for output in cases[0].outputs):
-        raise BurstportError("The network gives NaN or infinity on the example inputs, so nothing could be verified.")
-    # Shapes that depend on the data are left for the capture to refuse, which can name the line.
-    alike = [case.outputs for case in cases if _shapes(case.outputs) == _shapes(cases[0].outputs)]
-    outputs = describe_outputs(alike, signature.outputs)
-    entry = replace(entry, outputs={spec.name: spec.kind for spec in outputs})
-    return Subject(type(module).__name__, {"forward": entry}, inferred={"forward": Interface(inputs, outputs, cases)})
-
-
-def _as_tensors(inputs: Sequence[Tensor] | Tensor) -> tuple[Tensor, ...]:
-    tensors = []
-    for at, x in enumerate([inputs] if isinstance(inputs, Tensor | np.ndarray) else inputs):
-        if not isinstance(x, Tensor | np.ndarray):
+    flat, examples, names = (module, None, []) if example_inputs is None else flatten_examples(module, example_inputs)
+    if isinstance(module, Network) and (examples is None or _shapes(examples) == _shapes(module.example_inputs())):
+        if signature is not None or sizes:
             raise BurstportError(
-                f"Example input {at} is {type(x).__name__}, not a tensor. Fix its value in the module."
+                f"{module.description.name} describes its own tensors. Leave the signature and the sizes out."
             )
-        x = torch.as_tensor(x).detach()
-        if x.is_floating_point() and x.dtype != torch.float32:
-            raise BurstportError(f"Example input {at} is {x.dtype}. Export from float32, and choose a precision.")
-        if x.device.type != "cpu":
-            raise BurstportError(f"Example input {at} is on {x.device}. Move the network and its inputs to the CPU.")
-        tensors.append(x.contiguous())
-    return tuple(tensors)
+        if tile is not None:
+            with_tile(module := copy.copy(module), tile)
+        return Subject(module.description.name, module.entry_points(), module.description, module.trained)
+    if examples is None:
+        raise BurstportError("Your own network needs example inputs: a tuple of tensors of the sizes to export.")
+
+    own = _OwnNetwork(flat, type(module).__name__, names, signature or Signature(), replace_noise)
+    specs = describe_inputs([x.numpy() for x in examples], own.signature.inputs, names)
+    first = examples if tile is None else at_size(examples, specs, (tile, tile))
+    subject = own.describe(first, "forward")
+    for size in sizes:
+        resized = at_size(examples, specs, size)
+        name = f"forward_{size[0]}x{size[1]}"
+        if _shapes(resized) != _shapes(first) and name not in subject.entry_points:
+            subject = _joined(subject, own.describe(resized, name))
+    return subject
+
+
+@dataclass(frozen=True)
+class _OwnNetwork:
+    module: nn.Module
+    name: str
+    input_names: list[str]
+    signature: Signature
+    replace_noise: bool
+
+    def describe(self, examples: tuple[Tensor, ...], entry_point: str) -> Subject:
+        """The network at the size of `examples`, as one entry point."""
+        arrays = [x.numpy() for x in examples]
+        entry, found = self._interface(examples, describe_inputs(arrays, self.signature.inputs, self.input_names))
+        try:
+            wiring = find_wiring(arrays, found.inputs, found.outputs, {*found.feedback, *found.feedback.values()})
+            declared_inputs = named_meanings(self.signature.inputs, self.input_names, "input")
+            declared_outputs = named_meanings(self.signature.outputs, [x.name for x in found.outputs], "output")
+            wiring, confirmed = find_encodings(
+                self.module,
+                replace(wiring, entry_point=entry_point),
+                source=list(declared_inputs.values())[wiring.inputs.index(wiring.source)],
+                result=list(declared_outputs.values())[wiring.output_index],
+            )
+            description = describe_tiling(self.module, self.name, wiring)
+        except NotWired as reason:
+            has_picture = any(map(likely_picture, found.inputs))
+            notes = [f"It cannot be run on photos: {reason}."] * has_picture
+            return Subject(self.name, {entry_point: entry}, inferred={entry_point: found}, notes=notes)
+
+        notes, inputs = [], found.inputs
+        if confirmed:
+            inputs = [_holding(spec, port) for spec, port in zip(inputs, wiring.inputs, strict=True)]
+        traced = without_noise(examples, inputs) if self.replace_noise else examples
+        if any(x is not y for x, y in zip(traced, examples, strict=True)):
+            notes.append("The example picture is random numbers, so a generated scene stands in for it.")
+        if notes or inputs != found.inputs:
+            entry, found = self._interface(traced, inputs)
+        if confirmed:
+            found.outputs[wiring.output_index] = _holding(found.outputs[wiring.output_index], wiring.output)
+        return Subject(self.name, {entry_point: entry}, description, inferred={entry_point: found}, notes=notes)
+
+    def _interface(self, examples: tuple[Tensor, ...], inputs: list[TensorSpec]) -> tuple[EntryPoint, Interface]:
+        names = tuple(spec.name for spec in inputs)
+        entry = EntryPoint(self.module, names, {}, partial(vary_inputs, examples, inputs))
+        try:
+            cases = golden_cases(entry, exact_example=True)
+        except (*REJECTIONS, TypeError, AttributeError) as error:
+            shapes = ", ".join(map(str, _shapes(examples)))
+            raise BurstportError(
+                f"The network does not run on the example inputs: {describe_error(error)}. "
+                f"Call it on them to see where; their shapes are {shapes}."
+            ) from error
+        if not all(np.isfinite(output).all() for output in cases[0].outputs):
+            raise BurstportError(
+                "The network gives NaN or infinity on the example inputs, so nothing could be verified."
+            )
+        # Shapes that depend on the data are left for the capture to refuse, which can name the line.
+        alike = [case.outputs for case in cases if _shapes(case.outputs) == _shapes(cases[0].outputs)]
+        outputs = describe_outputs(alike, self.signature.outputs)
+        if shared := set(names) & {spec.name for spec in outputs}:
+            raise BurstportError(f"{min(shared)} names both an input and an output. Give each tensor its own name.")
+        feedback = find_feedback(self.signature.feedback, inputs, outputs)
+        return replace(entry, outputs={x.name: x.kind for x in outputs}), Interface(inputs, outputs, cases, feedback)
+
+
+def _holding(spec: TensorSpec, port: Port) -> TensorSpec:
+    """`spec`, with the picture that the wiring found in it, if any."""
+    if port.picture is None:
+        return spec
+    return replace(spec, kind="linear" if port.picture.linear else "display", picture=port.picture)
+
+
+def _joined(subject: Subject, other: Subject) -> Subject:
+    description = subject.description
+    if description and description.wiring and other.description:
+        sizes = (*description.wiring.other_sizes, other.description)
+        description = replace(description, wiring=replace(description.wiring, other_sizes=sizes))
+    entry_points, inferred = subject.entry_points | other.entry_points, subject.inferred | other.inferred
+    return replace(subject, entry_points=entry_points, description=description, inferred=inferred)
 
 
 def _shapes(tensors: Sequence[Tensor | np.ndarray]) -> list[tuple[int, ...]]:

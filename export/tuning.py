@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from burstport.bundle import Bundle, Trial, Tuning, write_manifest
 from burstport.errors import BurstportError
@@ -23,6 +23,7 @@ from .capture import capture
 from .cuda_packages import substituted
 from .destination import whole_bundle
 from .eager import eval_mode
+from .examples import ExampleInputs
 from .exporter import export
 from .golden import SCENES, TRACED
 from .lowerings import lower
@@ -52,7 +53,7 @@ class Candidate:
     @property
     def tile(self) -> int | None:
         description = self.bundle.manifest.description
-        return description.tile if description else None
+        return description.tile if description and not description.wiring else None
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Tuner:
 
 def tune(
     module: nn.Module,
-    example_inputs: Sequence[Tensor] | Tensor | None,
+    example_inputs: ExampleInputs | None,
     out: str | Path,
     target: str = "executorch",
     precision: str | None = None,

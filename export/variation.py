@@ -1,5 +1,6 @@
 """Inputs that differ from a user's examples, and that the network is still likely to take."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,12 +8,17 @@ import torch
 from torch import Tensor
 
 from burstport.bundle import TRACED, TensorSpec
+from burstport.burst.frame import Frame
+from burstport.burst.gather import exposure_gain
+from burstport.burst.simulate import simulate_burst
 from burstport.scenes import Scene
 from burstport.signature import Picture
 
 from .golden import SCENES
 
 EXAMPLE_SHARE = 0.02  # of a picture, so that its frames and batch items differ from each other
+# The mean step between neighbours, over the standard deviation. White noise has 1.13, and photos far less.
+MAX_ROUGHNESS = 0.9
 INTEGER_CEILINGS = (1, 255)  # for an example of zeros: one that any mask or table takes, and one that tells more
 
 
@@ -37,11 +43,35 @@ def vary_inputs(examples: Sequence[Tensor], specs: Sequence[TensorSpec], scene: 
 
 def _draw_scene(x: np.ndarray, picture: Picture, scene: Scene, rng: np.random.Generator) -> np.ndarray:
     example = picture.to_planes(x).clip(0, 1)
+    if picture.channels == "RGGB":
+        return picture.from_planes(_raw_frames(scene, example.shape), x.dtype)
     if _is_constant(example):
         example = rng.random(example.shape, np.float32)
     drawn = np.moveaxis(scene.draw(*example.shape[-2:]), -1, 0)[np.arange(example.shape[-3]) % 3]
     mixed = (1 - EXAMPLE_SHARE) * drawn + EXAMPLE_SHARE * example
     return picture.from_planes(mixed * np.float32(2**-scene.stops_under), x.dtype)
+
+
+def _raw_frames(scene: Scene, shape: tuple[int, ...]) -> np.ndarray:
+    """A simulated burst, brightened as the RAW front end would."""
+    picture = scene.draw(4 * shape[-2], 4 * shape[-1])
+    frames = simulate_burst(
+        picture, frames=math.prod(shape[:-3]), seed=scene.seed, stops_under=scene.stops_under
+    ).frames
+    return (frames * np.float32(exposure_gain(Frame.from_planes(frames[0])))).reshape(shape)
+
+
+def without_noise(examples: Sequence[Tensor], specs: Sequence[TensorSpec]) -> tuple[Tensor, ...]:
+    """The examples, with a scene in place of each picture that is only random numbers."""
+
+    def replaced(x: Tensor, picture: Picture | None) -> Tensor:
+        if picture is None or min((planes := picture.to_planes(x.numpy())).shape[-2:]) < 2:
+            return x
+        if np.abs(np.diff(planes)).mean() <= MAX_ROUGHNESS * planes.std():
+            return x
+        return torch.from_numpy(_draw_scene(x.numpy(), picture, SCENES[TRACED], np.random.default_rng(0)))
+
+    return tuple(replaced(x, spec.picture) for x, spec in zip(examples, specs, strict=True))
 
 
 def _vary_floats(x: np.ndarray, scene: Scene, rng: np.random.Generator) -> np.ndarray:

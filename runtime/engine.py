@@ -1,7 +1,7 @@
 """One way to call a network on arrays on this computer, whether it is a bundle or eager PyTorch."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -24,7 +24,7 @@ Method = Callable[..., list[np.ndarray]]
 class Engine(Protocol):
     @property
     def description(self) -> Description | None:
-        """None for a user's own network."""
+        """None for a user's network that does not make a picture from pictures."""
 
     @property
     def fixed_size(self) -> bool:
@@ -73,7 +73,7 @@ def open_engine(model: str | Path, weights: Path | None = None, threads: int | N
 
 
 class LoadedBundle:
-    """`loaded(*arrays)` runs "forward", and `loaded[name](*arrays)` any entry point. Both return a list of arrays."""
+    """`loaded(*arrays)` runs "forward" at their size, and `loaded[name](*arrays)` any entry point. Both give lists."""
 
     fixed_size = True
 
@@ -85,7 +85,7 @@ class LoadedBundle:
         self._runners: dict[str, Runner] = {}
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        return self["forward"](*arrays)
+        return self[entry_point_for(self.bundle.sizes, arrays)](*arrays)
 
     def __getitem__(self, entry_point: str) -> Method:
         return partial(_call, self.runner(entry_point), self.bundle.entry(entry_point).inputs)
@@ -123,6 +123,12 @@ def thread_count(threads: int | None) -> int:
     if not 1 <= threads <= MAX_THREADS:
         raise BurstportError(f"The number of threads is from 1 to {MAX_THREADS}, not {threads}.")
     return threads
+
+
+def entry_point_for(sizes: Mapping[str, list[TensorSpec]], arrays: Sequence[np.ndarray]) -> str:
+    """The one of `sizes` whose inputs have the shapes of `arrays`, or else "forward"."""
+    shapes = [list(np.shape(array)) for array in arrays]
+    return next((name for name, specs in sizes.items() if [spec.shape for spec in specs] == shapes), "forward")
 
 
 def conform(specs: list[TensorSpec], arrays: tuple[np.ndarray, ...] | list[np.ndarray]) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from burstport.progress import Progress
 
 from .devices import Device, DeviceEngine
 from .engine import Engine, LoadedBundle, is_bundle, open_engine, thread_count
-from .pipeline import PIPELINES, Pipeline, RunOptions, pipeline_class
+from .pipeline import NOT_WIRED, PIPELINES, Pipeline, RunOptions, pipeline_class
 
 Inputs = str | Path | Sequence[str | Path]
 Kind = type[Pipeline]
@@ -40,6 +40,7 @@ def run(
 ) -> Photo:
     """Make a photo from a folder or list of RAW frames, or a Live or Motion Photo, and save it if `output` is given.
 
+    With the bundle of a user's network as `model`, the input may also be an ordinary photo, or the frames of a clip.
     `model` is a name, a checkpoint, a bundle folder or an open engine; by default it follows from the input.
     `at` is a Live Photo's moment in seconds. `base` is a burst's base frame, by name or by number from 1.
     `linear` gives a burst's 16-bit camera RGB. `crop` is left, top, width and height in pixels of the upright
@@ -59,22 +60,25 @@ def run(
         _check_output(output, sources, overwrite=overwrite)
         return capture
 
-    # Where the files leave no doubt they are read first, so that bad input is refused before a model is loaded.
+    # Where the files leave no doubt they are read first, so that bad input is refused before PyTorch is loaded.
     expected, capture = None, None
-    if model is None or len(found) == 1:
+    if model is None or (len(found) == 1 and isinstance(model, str | Path) and not is_bundle(model)):
         expected = _kind_of_files(found, options)
         capture = read(expected)
         model = model or expected.default_model
     assert model is not None
     with _opened(model, weights, threads, device, timeout) as (engine, engine_notes):
-        kind = pipeline_class(engine.description.capture) if engine.description else _kind_of_files(found, options)
+        if engine.description is None:
+            raise BurstportError(NOT_WIRED)
+        kind = pipeline_class(engine.description.capture)
         if kind is not expected:
             if found and not kind.select(files):
                 raise next(iter(found)).wrong_network(engine.description)
             capture = read(kind)
         photo = kind.for_engine(engine).make_photo(engine, capture, options, progress)
         photo = replace(photo, notes=(*photo.notes, *engine_notes()))
-    photo = replace(photo, pixels=shrink(photo.pixels, size), sources=(*photo.sources, *protected))
+    alpha = None if photo.alpha is None else shrink(photo.alpha, size)
+    photo = replace(photo, pixels=shrink(photo.pixels, size), alpha=alpha, sources=(*photo.sources, *protected))
     if output is not None:
         photo.save(output, overwrite=overwrite, keep_location=keep_location)
     return photo

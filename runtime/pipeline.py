@@ -6,8 +6,8 @@ subclass of `Pipeline` in a module of its own, and list it in `PIPELINES`.
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -30,9 +30,15 @@ from .tiling import Arrays, TileJob, plan_tiles, spread
 PIPELINES = {
     "raw-burst": "raw_pipeline:RawPipeline",
     "live-photo": "live_pipeline:LivePipeline",
+    "image": "image_pipeline:ImagePipeline",
 }
 HOST_STEPS_VERSION = 1
 FIRST_CALIBRATION_SEED = 200  # apart from the scenes that `verify` judges
+MAX_RECORDED_TILES = 64  # from many captures together, though each gives at least one
+NOT_WIRED = (
+    "This network is not known to take pictures and make one, so it needs its inputs as arrays in .npz files. "
+    "If it does, export it again with a Signature that says how (docs/own-pictures.md)."
+)
 
 Capture = TypeVar("Capture")  # what a pipeline reads from the camera's files
 MakeInputs = Callable[[Scene], Sequence[ArrayLike]]  # an entry point's inputs for a generated scene
@@ -85,7 +91,9 @@ class Pipeline(ABC, Generic[Capture]):
     @classmethod
     def for_engine(cls, engine: Engine) -> Self:
         """The pipeline for the engine's network. Raises if that takes another kind of capture."""
-        if engine.description is None or engine.description.capture != cls.capture:
+        if engine.description is None:
+            raise BurstportError(NOT_WIRED)
+        if engine.description.capture != cls.capture:
             raise cls.wrong_network(engine.description)
         return cls.for_description(engine.description)
 
@@ -114,6 +122,10 @@ class Pipeline(ABC, Generic[Capture]):
         """One picture of the capture's frames, to choose a moment from."""
         raise BurstportError(f"There is no contact sheet for {cls.title}. Leave --contact-sheet out.")
 
+    def split(self, files: Sequence[Path]) -> list[Sequence[Path]]:
+        """The files of each capture, where a folder may hold several."""
+        return [files]
+
     @abstractmethod
     def prepare(self, engine: Engine, capture: Capture) -> TileJob:
         """Do the work on the whole picture that comes before the tiles, with the default options."""
@@ -122,16 +134,16 @@ class Pipeline(ABC, Generic[Capture]):
     def make_photo(self, engine: Engine, capture: Capture, options: RunOptions, progress: Progress | None) -> Photo:
         """The finished photo, cropped but not yet shrunk to `options.size`."""
 
-    @abstractmethod
     def calibration_samples(self, make_inputs: MakeInputs, *, with_truth: bool) -> list[CalibrationSample]:
         """An entry point's inputs for seeded scenes, captured in the ways that stretch a network's ranges.
 
-        Ask for the truth only where the entry point makes the picture.
+        Ask for the truth only where the entry point makes the picture. Only the built-in networks use these.
         """
+        return []
 
-    @abstractmethod
     def before_and_after(self, engine: Engine, picture: np.ndarray) -> BeforeAndAfter:
         """Simulate a capture of `picture`, (H, W, 3) float32 sRGB, and restore it with and without the network."""
+        raise BurstportError(f"There is no simulated capture for {self.title}. Use `burstport evaluate`.")
 
     @abstractmethod
     def host_steps(self) -> dict[str, HostStep]:
@@ -139,7 +151,8 @@ class Pipeline(ABC, Generic[Capture]):
 
     def tile_megapixels(self) -> float:
         """The megapixels of the capture that one tile covers, without its halo."""
-        return ((self.description.tile - 2 * self.description.halo) * self.pixels_per_position) ** 2 / 1e6
+        height, width = (side - 2 * self.description.halo for side in self.description.tile_size)
+        return height * width * self.pixels_per_position**2 / 1e6
 
     def tile_count(self, height: int, width: int) -> int:
         """How many tiles `run` cuts from a capture of this size in pixels."""
@@ -169,11 +182,27 @@ def pipeline_for(description: Description) -> Pipeline:
 
 
 def record_inputs(engine: Engine, inputs: Sequence[Path], max_tiles: int) -> dict[str, list[Arrays]]:
-    """For each entry point, what `run` would feed it for up to `max_tiles` tiles from all over a capture."""
+    """For each entry point, what `run` would feed it for up to `max_tiles` tiles from all over each capture."""
+    recorded: dict[str, list[Arrays]] = {}
+    for _, calls in record_captures(engine, inputs, max_tiles):
+        for name, arguments in calls.items():
+            recorded.setdefault(name, []).extend(arguments)
+    return recorded
+
+
+def record_captures(
+    engine: Engine, inputs: Sequence[Path], max_tiles: int
+) -> Iterator[tuple[Path, dict[str, list[Arrays]]]]:
+    """`record_inputs` for one capture after another, each with its first file."""
     if engine.description is None:
-        raise BurstportError("Camera files fit only the built-in networks. Give this one its inputs as arrays.")
-    pipeline = pipeline_for(engine.description)
-    capture, _ = pipeline.read(list_files(inputs), RunOptions())
-    job = pipeline.prepare(engine, capture)
-    once = {name: [arrays] for name, arrays in job.earlier_calls.items()}
-    return {**once, "forward": [job.inputs(tile) for tile in spread(job.tiles, max_tiles)]}
+        raise BurstportError(NOT_WIRED)
+    captures = pipeline_for(engine.description).split(list_files(inputs))
+    count = min(max_tiles, max(1, MAX_RECORDED_TILES // len(captures)))
+    for files in captures:
+        calls: dict[str, list[Arrays]] = {}
+        for sized in engine.description.sizes:
+            pipeline = pipeline_for(replace(sized, wiring=sized.wiring and replace(sized.wiring, other_sizes=())))
+            job = pipeline.prepare(engine, pipeline.read(files, RunOptions())[0])
+            calls |= {name: [arrays] for name, arrays in job.earlier_calls.items()}
+            calls[job.entry_point] = [job.inputs(tile) for tile in spread(job.tiles, count)]
+        yield files[0], calls

@@ -30,7 +30,7 @@ from burstport.scenes import Scene
 
 from .engine import Engine
 from .pipeline import FIRST_CALIBRATION_SEED, BeforeAndAfter, CalibrationSample, MakeInputs, Pipeline, RunOptions
-from .tiling import Arrays, Span, Tile, TileJob, plan_tiles, run_tiles, tiling_step
+from .tiling import Arrays, Span, Tile, TileJob, blending_note, plan_tiles, run_tiles, tiling_step, wired_job
 
 FADE = 2  # cells over which a tile takes over from its neighbour
 # A tripod piles every frame on the same positions, and a short or noisy burst leaves more to each frame.
@@ -54,6 +54,8 @@ class RawPipeline(Pipeline[RawBurst]):
 
     @property
     def fade(self) -> int:
+        if wiring := self.description.wiring:
+            return 0 if wiring.local else self.description.halo
         return min(FADE, self.description.halo // 2)
 
     @staticmethod
@@ -78,6 +80,8 @@ class RawPipeline(Pipeline[RawBurst]):
         def inputs(tile: Tile) -> Arrays:
             return network_inputs(burst, self.description, tile.rows.positions, tile.columns.positions)
 
+        if self.description.wiring:
+            return wired_job("Merging", self.description, burst.shape, region, lambda tile: inputs(tile)[0][0])
         tiles = plan_tiles(*burst.shape, self.description, region)
         return TileJob("Merging", tiles, inputs, scale=2 * self.description.scale, fade=self.fade)
 
@@ -110,9 +114,11 @@ class RawPipeline(Pipeline[RawBurst]):
             part = _scene_light(burst, tile, planes, 2 * scale)[from_rows, from_columns]
             canvas[to_rows, to_columns] = to_uint16(part) if linear else develop(part, colour, dtype)
 
-        run_tiles(engine, self.tile_job(burst, region), store, progress, overlap=options.overlap)
+        job = self.tile_job(burst, region)
+        step = run_tiles(engine, job, store, progress, overlap=options.overlap)
+        notes = (*decoded.notes, *blending_note(self.description, job, step))
         exif = read_raw_exif(decoded.files.paths[0])
-        return Photo(pixels, exif=exif, camera=colour if linear else None, notes=decoded.notes, sources=capture.paths)
+        return Photo(pixels, exif=exif, camera=colour if linear else None, notes=notes, sources=capture.paths)
 
     def calibration_samples(self, make_inputs: MakeInputs, *, with_truth: bool) -> list[CalibrationSample]:
         description, samples = self.description, []

@@ -100,6 +100,8 @@ class Verification(Result):
     unchecked: str | None = None  # of a replay: one sentence on what its pass says nothing about
     notes: list[str] = field(default_factory=list)  # what was assumed in judging
     layers: list[LayerError] = field(default_factory=list)  # from `verify --layers`, in the order that they run
+    # Of a recurrent network, by entry point: decibels against PyTorch at each step, each being fed its own state.
+    drift: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,18 @@ class Benchmark(Result):
     ms_per_megapixel: float | None  # derived from the tile's median, halo included; the network only
     capture: CaptureTime | None
     entry_points: dict[str, Latency]
+    quality_db: float | None = None  # against PyTorch, on the input that was timed
+    artifact_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What the report shows of a result of `evaluate`."""
+
+    protocol: str
+    pictures: int
+    evidence: Evidence
+    cases: dict[str, dict[str, dict[str, float]]]  # mean scores, by case and method
 
 
 AnyResult = TypeVar("AnyResult", bound=Result)
@@ -171,15 +185,36 @@ def save_result(bundle: Bundle, result: AnyResult) -> AnyResult:
     """Save a result in the bundle under a new name, and return it. If it cannot be saved, it gains a warning."""
     stamp = datetime.fromisoformat(result.created).strftime("%Y%m%dT%H%M%SZ")
     saved = replace(result, saved_as=f"{RESULTS}/{stamp}-{result.kind}-{secrets.token_hex(6)}.json")
+    warning = _write(bundle, str(saved.saved_as), asdict(saved))
+    return replace(result, warnings=[*result.warnings, warning]) if warning else saved
+
+
+def save_evaluation(bundle: Bundle, report: dict[str, Any]) -> str | None:
+    """Keep a report of `evaluate` in the bundle. Returns a warning if it cannot be saved."""
+    stamp = datetime.now(UTC).strftime("%Y%m%dT%H%M%S%fZ")
+    return _write(bundle, f"{RESULTS}/evaluation-{identify(bundle)['export']}-{stamp}.json", report)
+
+
+def read_evaluations(bundle: Bundle) -> list[Evaluation]:
+    """The reports that `evaluate` saved for this export, oldest first."""
+    evaluations = []
+    for path in sorted((bundle.folder / RESULTS).glob(f"evaluation-{identify(bundle)['export']}-*.json")):
+        try:
+            evaluations.append(TypeAdapter(Evaluation).validate_json(path.read_bytes()))
+        except ValueError as error:
+            raise BurstportError(f"{path} is damaged, or is no result of evaluate. Move it away.") from error
+    return evaluations
+
+
+def _write(bundle: Bundle, name: str, fields: dict[str, Any]) -> str | None:
     try:
-        with whole_file(bundle.path(str(saved.saved_as))) as scratch:
-            scratch.write_text(json.dumps(asdict(saved), allow_nan=False), encoding="utf-8")
+        with whole_file(bundle.path(name)) as scratch:
+            scratch.write_text(json.dumps(fields, allow_nan=False), encoding="utf-8")
     except (OSError, BurstportError) as error:
         system = error.__cause__ or error
         cause = system.strerror if isinstance(system, OSError) else f"{RESULTS} is not a writable folder inside it"
-        warning = f"This result was not saved in the bundle ({cause}). Keep it with --json."
-        return replace(result, warnings=[*result.warnings, warning])
-    return saved
+        return f"This result was not saved in the bundle ({cause}). Keep it with --json."
+    return None
 
 
 def read_results(folder: str | Path | Bundle, *, earlier_exports: bool = False) -> list[Verification | Benchmark]:

@@ -1,5 +1,6 @@
 """Covering a picture with the fixed-size tiles that a bundle takes, and the loop that runs a network over them."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from burstport.description import Description
+from burstport.description import Description, Wiring
 from burstport.errors import BurstportError
 from burstport.host_step import HostStep
 from burstport.progress import Progress, tracked
@@ -65,10 +66,12 @@ class TileJob:
 
     stage: str  # what the progress bar calls the work
     tiles: list[Tile]
-    inputs: Callable[[Tile], Arrays]  # for the "forward" entry point
+    inputs: Callable[[Tile], Arrays]  # for the entry point
     scale: int = 1  # output pixels along one side of a position
     fade: int = 0  # positions at the start of a tile's kept part over which it takes over from its neighbour
     earlier_calls: Mapping[str, Arrays] = field(default_factory=dict)  # what the other entry points were given
+    entry_point: str = "forward"
+    picture: Callable[[Sequence[np.ndarray]], np.ndarray] = lambda outputs: outputs[0][0]  # (channels, height, width)
 
 
 def run_tiles(
@@ -78,11 +81,11 @@ def run_tiles(
     progress: Progress | None = None,
     *,
     overlap: bool = False,
-) -> None:
+) -> float:
     """Run the network on each tile, and call `store(tile, inputs, kept)` in order.
 
     `kept` is the (channels, height, width) output without its halo, faded in from its neighbours; `store` may change
-    it. Raises if the network gives NaN or infinity.
+    it. Raises if the network gives NaN or infinity. Returns the largest difference that was faded out.
 
     With `overlap`, one thread stores the last tile and another makes the next one's inputs while the network runs.
     ExecuTorch holds the GIL, so there the two run side by side between its calls. The network stays on the calling
@@ -106,15 +109,68 @@ def run_tiles(
                 upcoming.extend(start(job.inputs, tile) for tile in job.tiles[following : following + 1])
                 yield unfinished[-1]
 
-        results, wait_for_store = map_calls(engine, "forward", calls()), start(lambda: None)
+        results, wait_for_store = map_calls(engine, job.entry_point, calls()), start(lambda: None)
         for tile, outputs in zip(tracked(job.tiles, job.stage, progress), results, strict=True):
-            if not np.isfinite(outputs[0]).all():
+            if not np.isfinite(picture := job.picture(outputs)).all():
                 name = engine.description.name if engine.description else "The network"
                 raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
-            kept = fade.trim(tile, outputs[0][0])  # a copy, made before a runtime can reuse its buffer
+            kept = fade.trim(tile, picture)  # a copy, made before a runtime can reuse its buffer
             wait_for_store()
             wait_for_store = start(store, tile, unfinished.popleft(), kept)
         wait_for_store()
+    return fade.largest_step
+
+
+def wired_job(
+    stage: str,
+    description: Description,
+    size: tuple[int, int],
+    region: tuple[range, range] | None,
+    cut: Callable[[Tile], np.ndarray],
+) -> TileJob:
+    """The job for a user's network on a picture of `size`. `cut` gives a tile's (frames, channels, height, width).
+
+    Of the bundle's input sizes it takes one that needs no blending, and then the one that computes the fewest pixels.
+    """
+
+    def cost(each: Description) -> tuple[bool, int]:
+        tiles = plan_tiles(*size, each, region)
+        is_exact = each.wiring is not None and each.wiring.local
+        return not is_exact, len(tiles) * math.prod(each.tile_size)
+
+    chosen = min(description.sizes, key=cost)
+    wiring = chosen.wiring
+    assert wiring is not None
+    return TileJob(
+        stage,
+        plan_tiles(*size, chosen, region),
+        lambda tile: wiring.encode(cut(tile)),
+        scale=wiring.output.planes[2] // wiring.source.planes[2],
+        fade=0 if wiring.local else chosen.halo,
+        entry_point=wiring.entry_point,
+        picture=wiring.decode,
+    )
+
+
+def blending_note(description: Description, job: TileJob, largest_step: float) -> tuple[str, ...]:
+    """For a user's network that sees past its halo, a sentence on how far its tiles are from a whole pass."""
+    wiring = next((x.wiring for x in description.sizes if x.wiring and x.wiring.entry_point == job.entry_point), None)
+    if wiring is None or wiring.local or len(job.tiles) == 1:
+        return ()
+    return (
+        f"{description.name} sees past its tiles, so they were blended. Here neighbours differed by up to "
+        f"{255 * largest_step:.1f} levels of 255. {describe_tiling_error(wiring)}",
+    )
+
+
+def describe_tiling_error(wiring: Wiring) -> str:
+    if wiring.tiling_error is None:
+        return "It takes no other size, so there is no whole pass to compare with."
+    largest, rms = wiring.tiling_error
+    return (
+        f"On a generated scene, the difference from a whole pass is up to {largest:.1f} levels, and {rms:.2f} RMS. "
+        "Export with a larger --tile to lessen it."
+    )
 
 
 class CrossFade:
@@ -125,6 +181,7 @@ class CrossFade:
 
     def __init__(self, fade: int, scale: int) -> None:
         self.scale, self.width = scale, scale * fade
+        self.largest_step = 0.0
         self.edges: dict[tuple[int, int, int], np.ndarray] = {}  # by axis, and the corner of the tile that follows
 
     def trim(self, tile: Tile, output: np.ndarray) -> np.ndarray:
@@ -143,6 +200,7 @@ class CrossFade:
         if own in self.edges:
             edge = self.edges.pop(own)[..., : part.shape[-1]]
             start = part[..., : edge.shape[-1]]
+            self.largest_step = max(self.largest_step, float(np.abs(edge - start).max(initial=0)))
             start += (edge - start) * (1 - (np.arange(edge.shape[-1], dtype=np.float32) + 0.5) / max(self.width, 1))
         self.edges[after] = part[..., self.scale * kept :].copy()
         return part[..., : self.scale * kept]
@@ -157,8 +215,9 @@ def plan_tiles(
     the edge as it would in one pass over the whole picture.
     """
     rows, columns = region or (range(height), range(width))
-    across = _plan_spans(width, columns, description)
-    return [Tile(down, span) for down in _plan_spans(height, rows, description) for span in across]
+    tile_height, tile_width = description.tile_size
+    across = _plan_spans(width, columns, tile_width, description)
+    return [Tile(down, span) for down in _plan_spans(height, rows, tile_height, description) for span in across]
 
 
 def tiles_within(tiles: Sequence[Tile], rows: range, columns: range) -> list[Tile]:
@@ -180,7 +239,7 @@ def spread(tiles: Sequence[Tile], count: int) -> list[Tile]:
 
 def tiling_step(description: Description, fade: int) -> HostStep:
     """`plan_tiles` as a host step, worked on a picture that is several tiles high and less than one wide."""
-    size = (3 * description.tile + 1, description.tile // 2)
+    size = (3 * description.tile_size[0] + 1, description.tile // 2)
     spans = [(tile.rows, tile.columns) for tile in plan_tiles(*size, description)]
     return HostStep(
         {"tile": description.tile, "halo": description.halo, "multiple": description.multiple, "fade": fade},
@@ -192,9 +251,15 @@ def tiling_step(description: Description, fade: int) -> HostStep:
     )
 
 
-def _plan_spans(length: int, wanted: range, description: Description) -> list[Span]:
-    size, halo, multiple = description.tile, description.halo, description.multiple
-    last_start = max(0, -(-length // multiple) * multiple - size)
+def _plan_spans(length: int, wanted: range, size: int, description: Description) -> list[Span]:
+    halo, multiple = description.halo, description.multiple
+    last_start = -((size - length) // multiple) * multiple
+    if last_start < 0 < halo and description.wiring and description.wiring.local:
+        # The picture is shorter than the tile. Each of its ends is put against the tile's, as in a whole pass.
+        middle = min(max(length // 2, wanted.start), wanted.stop)
+        halves = ((0, range(wanted.start, middle)), (last_start, range(middle, wanted.stop)))
+        return [Span(start, size, keep, length) for start, keep in halves if keep]
+    last_start = max(0, last_start)
     spans, done = [], wanted.start
     while done < wanted.stop:
         start = min(max(0, done - halo) // multiple * multiple, last_start)

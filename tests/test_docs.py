@@ -88,7 +88,13 @@ def test_the_names_in_an_earlier_releases_manual_still_exist(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/own-networks.md", "docs/lowerings.md", pytest.param("docs/export.md", marks=pytest.mark.slow)]
+    "page",
+    [
+        "docs/own-networks.md",
+        "docs/own-pictures.md",
+        "docs/lowerings.md",
+        pytest.param("docs/export.md", marks=pytest.mark.slow),
+    ],
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

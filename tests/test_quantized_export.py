@@ -24,6 +24,7 @@ from burstport.export.subject import describe
 from burstport.export.targets import xnnpack_converter as converter
 from burstport.models import MODELS, load_model
 from burstport.runtime import load, verify
+from burstport.runtime.parity.gates import GATES
 from burstport.runtime.parity.layers import first_diverging_layer
 
 PICTURE = np.full((1, 3, SIDE, SIDE), 0.5, np.float32)
@@ -168,7 +169,12 @@ def test_verify_names_the_layer_that_clips(tmp_path):
             return picture + 0.1 * self.last(self.second(x).tanh())
 
     dark = [(x / 5,) for (x,) in pictures()]
-    result = verify(export(Late(), dark[0], tmp_path, "onnx", "int8", calibration=dark))
+    aimed = export(Late(), dark[0], tmp_path / "aimed", "onnx", "int8", calibration=dark)
+    assert verify(aimed).passed and layer_precisions(aimed.entry("forward").quantization)["second"] == "int8"
+
+    anything = dict(psnr=0, tone_mapped_psnr=0, worst_region_psnr=0, shadow_cast=255, banding=255)  # noqa: C408
+    bundle = export(Late(), dark[0], tmp_path / "any", "onnx", "int8", calibration=dark, gate=anything)
+    result = verify(bundle, gate=vars(GATES["int8"]))
     assert not result.passed and result.diverging_layer == "second"
     assert [check.case for check in result.checks if not check.problems] == ["traced", "dark"]
 
@@ -187,7 +193,7 @@ def test_own_network_is_refused_without_calibration(tmp_path):
 
 
 def samples_of(module, inputs, calibration):
-    return gather_samples(module, describe(module, inputs), calibration, "int8", None)
+    return gather_samples(describe(module, inputs), calibration, "int8", None)
 
 
 @pytest.mark.parametrize(

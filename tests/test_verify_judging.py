@@ -204,7 +204,7 @@ def test_the_commands_say_what_was_declared_and_assumed(command, tmp_path):
     code, out, _ = command("export", "net.py:build", "--target", "onnx", "-o", "b")
     assert code == 0 and "output_1: float32 (1, 8, 8, 3), declared as a linear picture from 0 to 1, NHWC" in out
     stored = json.loads((tmp_path / "b/manifest.json").read_text())["entry_points"]["forward"]["outputs"][0]
-    assert stored["picture"] == {"range": [0, 255], "layout": "NHWC", "linear": False}
+    assert stored["picture"] == vars(Picture(layout="NHWC")) | {"range": [0, 255]}
     code, out, _ = command("verify", "b")
     assert (
         code == 0 and "output_0 was assumed to be a picture from 0 to 255, NHWC." in out and "output_1 was" not in out

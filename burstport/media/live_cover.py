@@ -4,7 +4,7 @@ import io
 import struct
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, JpegImagePlugin
@@ -53,11 +53,14 @@ def _decode_heif(data: bytes, path: Path) -> Cover:
 
     image = pillow_heif.open_heif(io.BytesIO(data))
     check_input_size(path, *image.size[::-1])
-    profile = image.info.get("icc_profile")
-    if not profile and image.info.get("nclx_profile", {}).get("color_primaries") == _P3_PRIMARIES_CODE:
-        profile = display_p3()
     pixels = np.asarray(image if image.mode == "RGB" else image.to_pillow().convert("RGB"))
-    return Cover(np.ascontiguousarray(pixels), profile or None, image.info.get("exif") or b"")
+    return Cover(np.ascontiguousarray(pixels), heif_profile(image.info), image.info.get("exif") or b"")
+
+
+def heif_profile(info: dict[str, Any]) -> bytes | None:
+    """A HEIF picture's ICC profile, which the file may give as a code instead."""
+    is_p3 = info.get("nclx_profile", {}).get("color_primaries") == _P3_PRIMARIES_CODE
+    return info.get("icc_profile") or (display_p3() if is_p3 else None)
 
 
 @cache

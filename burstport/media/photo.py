@@ -30,6 +30,7 @@ class Photo:
     camera: CameraColour | None = None  # set where the pixels are linear camera RGB, which no profile describes
     notes: tuple[str, ...] = ()  # sentences for the user, such as which frames were left out
     sources: tuple[Path, ...] = ()  # the files that it was made from, which `save` never replaces
+    alpha: np.ndarray | None = None  # (H, W) opacity, uint8 or uint16; JPEG and DNG show white through it
 
     def save(self, path: str | Path, *, overwrite: bool = False, keep_location: bool = False) -> None:
         """Write the format that the name's extension asks for, whole or not at all."""
@@ -40,21 +41,37 @@ class Photo:
         profile = self.profile or _srgb_profile()
         with whole_file(path, overwrite=overwrite) as scratch:
             if kind == "DNG":
-                write_dng(scratch, self._with_16_bits(), exif, self.camera or profile)
+                write_dng(scratch, self._samples(np.uint16, opaque=True), exif, self.camera or profile)
             elif kind == "TIFF":
-                write_tiff(scratch, self._with_16_bits(), exif, None if self.camera else profile)
+                write_tiff(scratch, self._samples(np.uint16), exif, None if self.camera else profile)
             elif kind == "HEIC":
-                _write_heic(scratch, self._with_8_bits(), exif, profile)
+                _write_heic(scratch, self._samples(np.uint8), exif, profile)
+            elif kind == "PNG" and self.pixels.dtype == np.uint16:
+                _write_deep_png(scratch, self._samples(np.uint16), exif, profile)
             else:
                 options = {"quality": _JPEG_QUALITY, "subsampling": 0} if kind == "JPEG" else {"compress_level": 1}
                 with _CheckedWriter(io.FileIO(scratch, "w")) as file:
-                    Image.fromarray(self._with_8_bits()).save(file, kind, icc_profile=profile, exif=exif, **options)
+                    image = Image.fromarray(self._samples(np.uint8, opaque=kind == "JPEG"))
+                    image.save(file, kind, icc_profile=profile, exif=exif, **options)
 
-    def _with_8_bits(self) -> np.ndarray:
-        return self.pixels if self.pixels.dtype == np.uint8 else cv2.convertScaleAbs(self.pixels, alpha=1 / 257)
+    def _samples(self, dtype: type, *, opaque: bool = False) -> np.ndarray:
+        """RGB in `dtype`. Transparency becomes a fourth channel or, if `opaque`, is laid over white."""
+        pixels = _in_depth(self.pixels, dtype)
+        if self.alpha is None:
+            return pixels
+        alpha = _in_depth(self.alpha, dtype)
+        if not opaque:
+            return np.dstack([pixels, alpha])
+        darkness = cv2.multiply(np.invert(pixels), cv2.merge([alpha] * 3), scale=1 / np.iinfo(alpha.dtype).max)
+        return np.invert(darkness)
 
-    def _with_16_bits(self) -> np.ndarray:
-        return self.pixels if self.pixels.dtype == np.uint16 else np.multiply(self.pixels, 257, dtype=np.uint16)
+
+def _in_depth(samples: np.ndarray, dtype: type) -> np.ndarray:
+    if samples.dtype == dtype:
+        return samples
+    if dtype is np.uint8:
+        return cv2.convertScaleAbs(samples, alpha=1 / 257)
+    return np.multiply(samples, 257, dtype=np.uint16)
 
 
 class _CheckedWriter(io.BufferedWriter):
@@ -84,6 +101,14 @@ def _srgb_profile() -> bytes:
     return profile[:24] + np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes() + profile[36:]
 
 
+def _write_deep_png(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes) -> None:
+    """With OpenCV, since Pillow writes only 8 bits of colour."""
+    blocks = [np.frombuffer(block, np.uint8) for block in (exif.tobytes().removeprefix(b"Exif\0\0"), profile)]
+    swapped = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA if pixels.shape[2] == 4 else cv2.COLOR_RGB2BGR)
+    _, data = cv2.imencodeWithMetadata(".png", swapped, [cv2.IMAGE_METADATA_EXIF, cv2.IMAGE_METADATA_ICCP], blocks)
+    path.write_bytes(data.data)
+
+
 def _write_heic(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes) -> None:
     import pillow_heif
 
@@ -91,7 +116,7 @@ def _write_heic(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes
     # A grid, as phones write and decode in hardware; readers take at most 1,000 tiles.
     tile = 512 * math.ceil(max(height, width) / (512 * 30))
     pillow_heif.encode(
-        "RGB", (width, height), np.ascontiguousarray(pixels).reshape(-1).data, path,
+        "RGBA"[: pixels.shape[2]], (width, height), np.ascontiguousarray(pixels).reshape(-1).data, path,
         quality=_HEIC_QUALITY, icc_profile=profile, exif=exif.tobytes(), tile_size=tile,
         enc_params={"preset": "superfast"},
     )  # fmt: skip

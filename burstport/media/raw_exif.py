@@ -26,7 +26,7 @@ def read_raw_exif(path: Path) -> bytes:
 
 
 def is_own_output(path: Path) -> bool:
-    """Whether this is a DNG or JPEG that an earlier run left beside its inputs."""
+    """Whether this is a picture that an earlier run left beside its inputs."""
     exif = Image.Exif()
     exif.load(read_raw_exif(path))
     return exif.get(Base.Software) == SOFTWARE
@@ -38,6 +38,8 @@ def _find(file: BinaryIO) -> Image.Exif:
         # Olympus and Panasonic change TIFF's magic number, so go straight to the first directory.
         exif.endian = "<" if head.startswith(b"II") else ">"
         exif.load_from_fp(file, int.from_bytes(head[4:8], "little" if exif.endian == "<" else "big"))
+    elif head.startswith(b"\x89PNG") and b"eXIf" in head:
+        exif = _block_after(head, b"eXIf")
     elif b"CMT1" in head:  # Canon's CR3 has each directory as a small TIFF in a box of its own
         exif = _block_after(head, b"CMT1")
         for box, directory in _CR3_BOXES:

@@ -10,9 +10,10 @@ from PIL.TiffImagePlugin import IFDRational, ImageFileDirectory_v2
 
 from burstport.burst.colour import SRGB_TO_XYZ, CameraColour, to_uint16
 from burstport.errors import BurstportError
+from burstport.imaging import srgb_to_linear
 
 MAX_TIFF_PIXELS = 700_000_000  # six bytes each, in a file of under 4 GiB
-_RGB, _LINEAR_RAW, _D65 = 2, 34892, 21
+_RGB, _LINEAR_RAW, _D65, _STRAIGHT_ALPHA = 2, 34892, 21, 2
 _ROWS_PER_STRIP = 64
 # Bradford's adaptation from ICC's white to sRGB's.
 _D50_TO_D65 = np.array([[0.95558, -0.02304, 0.06316], [-0.02829, 1.00994, 0.02101], [0.01230, -0.02048, 1.32991]])
@@ -62,9 +63,9 @@ def check_tiff_size(height: int, width: int) -> None:
 
 
 def _directory(pixels: np.ndarray, exif: Image.Exif, photometric: int) -> ImageFileDirectory_v2:
-    height, width = pixels.shape[:2]
+    height, width, channels = pixels.shape
     check_tiff_size(height, width)
-    edges = np.append(np.arange(0, height, _ROWS_PER_STRIP), height) * width * 6
+    edges = np.append(np.arange(0, height, _ROWS_PER_STRIP), height) * width * 2 * channels
     directory = ImageFileDirectory_v2(prefix=b"II")
     directory.update(exif)
     directory.update(
@@ -72,16 +73,18 @@ def _directory(pixels: np.ndarray, exif: Image.Exif, photometric: int) -> ImageF
             Base.NewSubfileType: 0,
             Base.ImageWidth: width,
             Base.ImageLength: height,
-            Base.BitsPerSample: (16, 16, 16),
+            Base.BitsPerSample: (16,) * channels,
             Base.Compression: 1,
             Base.PhotometricInterpretation: photometric,
-            Base.SamplesPerPixel: 3,
+            Base.SamplesPerPixel: channels,
             Base.PlanarConfiguration: 1,
             Base.RowsPerStrip: _ROWS_PER_STRIP,
             Base.StripOffsets: tuple(edges[:-1].tolist()),  # Pillow adds the length of the directories
             Base.StripByteCounts: tuple(np.diff(edges).tolist()),
         }
     )
+    if channels == 4:
+        directory[Base.ExtraSamples] = _STRAIGHT_ALPHA
     return directory
 
 
@@ -109,5 +112,4 @@ def _primaries(profile: bytes) -> np.ndarray:
 
 def _linear_light(pixels: np.ndarray) -> np.ndarray:
     """Undo the curve that sRGB and Display P3 share."""
-    encoded = np.linspace(0, 1, 65536)
-    return to_uint16(np.where(encoded < 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)).ravel()[pixels]
+    return to_uint16(srgb_to_linear(np.linspace(0, 1, 65536))).ravel()[pixels]

@@ -1,22 +1,30 @@
-"""Measuring what int8 costs the picture, and keeping the fewest layers in float that meet a budget."""
+"""Measuring what int8 costs the picture, and keeping the fewest layers in float that meet a budget and the gate."""
 
 import bisect
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch.fx import GraphModule, Node
 
+from burstport.bundle import TensorSpec
 from burstport.description import OutputKind
 from burstport.errors import BurstportError
+from burstport.metrics import PSNR_CEILING
+from burstport.vectors import Case
 
-from ...runtime.parity.gates import picture_psnrs
+from ...runtime.array_files import TRUTH
+from ...runtime.parity.gates import judge, margin, picture_psnrs
+from ...runtime.results import Check, Gate
 from ..cost import multiply_adds
 from ..eager import run
-from .calibration import TRUTH, Sample
+from .calibration import Sample
 
 ASSUMED_PSNR = 35.0  # of the float network against the truth, where there is none to measure it on
+MIN_MARGIN_DB = 0.5  # at the gate, since a runtime does not round exactly as the simulation does
 
 
 class DropMeter:
@@ -43,6 +51,53 @@ def _drops(actual: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, k
         return np.subtract(picture_psnrs(expected, truth, kind), picture_psnrs(actual, truth, kind))
     # Rounding errors are unrelated to the network's own, so their powers add.
     return 10 * np.log10(1 + 10 ** ((ASSUMED_PSNR - np.array(picture_psnrs(actual, expected, kind))) / 10))
+
+
+@dataclass(frozen=True)
+class GateMeter:
+    """Judges a quantized graph as `verify` will judge the artifact."""
+
+    cases: Sequence[Case]
+    outputs: Sequence[TensorSpec]
+    gate: Gate
+
+    def checks(self, quantized: GraphModule, case: Case) -> list[Check]:
+        """Integer outputs are left out: they are judged by their ties, and what leads to them stays in float."""
+        results = run(quantized, [torch.from_numpy(x) for x in case.inputs])
+        found = judge("", list(self.outputs), case, results, self.gate)
+        return [check for check, spec in zip(found, self.outputs, strict=True) if spec.kind != "index"]
+
+    def margin(self, quantized: GraphModule, case: Case) -> float:
+        """The decibels to spare on one case. Negative if it misses the gate."""
+        checks = self.checks(quantized, case)
+        margins = [-PSNR_CEILING if x.problems and not x.figures else margin(x.figures, self.gate) for x in checks]
+        return min(margins, default=PSNR_CEILING)
+
+    def missed(self, quantized: GraphModule) -> list[Case]:
+        """The cases that have less than `MIN_MARGIN_DB` to spare, the worst first."""
+        margins = [self.margin(quantized, case) for case in self.cases]
+        return [self.cases[at] for at in np.argsort(margins) if margins[at] < MIN_MARGIN_DB]
+
+
+def meet_gate(
+    layers: list[Node], simulate: Callable[[Collection[Node]], GraphModule], meter: GateMeter, missed: list[Case]
+) -> tuple[list[Node], dict[Node, float]]:
+    """Return the `layers` that can stay quantized within the gate, and each one's margin alone on the worst case.
+
+    `missed` are the cases that fail with all of them quantized.
+    """
+    margins: dict[Node, float] = {}
+    while layers and missed:
+
+        def error_power(quantized: Collection[Node], case: Case = missed[0]) -> float:
+            """As a share of what the gate allows."""
+            return 10 ** ((MIN_MARGIN_DB - meter.margin(simulate(quantized), case)) / 10)
+
+        found = search(layers, error_power, 1)
+        margins = {layer: MIN_MARGIN_DB - 10 * math.log10(power) for layer, power in found.alone.items()} | margins
+        layers = [layer for layer in layers if layer not in found.kept]
+        missed = meter.missed(simulate(layers)) if found.kept else []
+    return layers, margins
 
 
 @dataclass(frozen=True)

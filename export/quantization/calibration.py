@@ -5,28 +5,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from burstport.bundle import TensorSpec, describe_tensors
+from burstport.bundle import TensorSpec, describe_tensors, is_forward
 from burstport.description import Description
 from burstport.errors import BurstportError
-from burstport.models import EntryPoint, Network
+from burstport.models import EntryPoint
 
-from ...runtime.engine import conform
+from ...runtime.array_files import TRUTH, read_call, split_array_files
+from ...runtime.engine import conform, entry_point_for
 from ...runtime.pipeline import pipeline_for, record_inputs
-from ...runtime.runners.pytorch import TorchEngine
+from ..eager import EagerEngine
 from ..golden import SCENES, TRACED
 from ..subject import Subject
 
-# Each item is a capture, an .npz file, a folder of those files, or the arguments of one call.
+# Each item is a capture, a photo, an .npz file, a folder of those files, or the arguments of one call.
 Calibration = Iterable[str | os.PathLike[str] | Sequence[Tensor | np.ndarray] | Tensor | np.ndarray] | str | Path
 
 TILES_PER_CAPTURE = 8
-TRUTH = "truth"
 
 
 @dataclass(frozen=True)
@@ -36,25 +35,24 @@ class Sample:
 
 
 def gather_samples(
-    module: nn.Module, subject: Subject, calibration: Calibration | None, precision: str, max_drop: float | None
+    subject: Subject, calibration: Calibration | None, precision: str, max_drop: float | None
 ) -> tuple[dict[str, list[Sample]], str | None]:
     """Return the calibration samples for each entry point, and a phrase for the manifest that says what they are."""
     description, needed = subject.description, precision == "int8" or max_drop is not None
-    if needed and description is None and calibration is None:
+    if needed and subject.inferred and calibration is None:
         what = "int8" if precision == "int8" else "--max-drop"
         raise BurstportError(
             f"{what} needs calibration data for your own network: real inputs, since example ones may be random. "
-            "Pass --calibration with .npz files of arrays named input_0, input_1 and so on (`calibration=` in "
-            "Python), or choose fp16 or int8-weights alone, which need none."
+            f"Pass --calibration with {'photos, RAW frames or ' * bool(description)}.npz files of arrays named like "
+            "its inputs (`calibration=` in Python), or choose fp16 or int8-weights alone, which need none."
         )
     samples: dict[str, list[Sample]] = {name: [] for name in subject.entry_points}
     sources = []
     if calibration is not None:
-        entry = subject.entry_points["forward"]
-        samples |= _own_samples(module, calibration, entry.inputs, entry.make_inputs(SCENES[TRACED]))
+        samples |= _own_samples(subject, calibration)
         sources.append(f"{len(samples['forward'])} of your inputs")
     # Also beside a user's captures, so that a scene unlike theirs is not clipped.
-    if needed and description is not None:
+    if needed and description is not None and not subject.inferred:
         for name, entry in subject.entry_points.items():
             generated = generated_samples(description, entry, with_truth=max_drop is not None)
             samples[name] += generated
@@ -69,44 +67,36 @@ def generated_samples(description: Description, entry: EntryPoint, *, with_truth
     return [Sample(tuple(map(torch.from_numpy, inputs)), truth) for inputs, truth in samples]
 
 
-def _own_samples(
-    module: nn.Module, calibration: Calibration, names: Sequence[str], examples: Sequence[Tensor]
-) -> dict[str, list[Sample]]:
-    """Read the user's calibration data, by entry point. `names` and `examples` are those of "forward"."""
-    specs = describe_tensors(names, [x.numpy() for x in examples])
-    samples: dict[str, list[Sample]] = {"forward": []}
+def _own_samples(subject: Subject, calibration: Calibration) -> dict[str, list[Sample]]:
+    """Read the user's calibration data, by entry point."""
+    sizes = {
+        name: describe_tensors(entry.inputs, [x.numpy() for x in entry.make_inputs(SCENES[TRACED])])
+        for name, entry in subject.entry_points.items()
+        if is_forward(name)
+    }
+    engine = EagerEngine({name: entry.module for name, entry in subject.entry_points.items()}, subject.description)
+    samples: dict[str, list[Sample]] = {name: [] for name in subject.entry_points}
     alone = isinstance(calibration, str | os.PathLike | Tensor | np.ndarray)
     items: Any = [calibration] if alone else calibration
     for item in items:
         if not isinstance(item, str | os.PathLike):
-            samples["forward"].append(_sample(specs, item if isinstance(item, list | tuple) else [item], "an input"))
-        elif files := _array_files(Path(item)):
-            samples["forward"] += [_read_sample(file, specs) for file in files]
-        elif isinstance(module, Network):
-            for name, tiles in record_inputs(TorchEngine(module), [Path(item)], TILES_PER_CAPTURE).items():
-                samples.setdefault(name, []).extend(Sample(tuple(map(torch.tensor, tile))) for tile in tiles)
-        else:
-            raise BurstportError(f"{item} is not an .npz file or a folder of them, which your own network needs.")
-    if not samples["forward"]:
-        raise BurstportError("The calibration data is empty. Give at least one real input.")
+            arrays: Any = item if isinstance(item, list | tuple) else [item]
+            name = entry_point_for(sizes, arrays)
+            samples[name].append(_sample(sizes[name], arrays, "an input"))
+            continue
+        if not Path(item).exists():
+            raise BurstportError(f"There is no calibration file or folder {item}.")
+        array_files, captures = split_array_files([Path(item)])
+        for file in array_files:
+            name, inputs, truth = read_call(file, sizes)
+            samples[name].append(_sample(sizes[name], inputs, str(file), truth))
+        for name, tiles in record_inputs(engine, captures, TILES_PER_CAPTURE).items() if captures else ():
+            samples[name] += [Sample(tuple(map(torch.tensor, tile))) for tile in tiles]
+    for name in sizes:
+        if not samples[name]:
+            cause = f"has no input of the size of {name}" if any(samples.values()) else "is empty"
+            raise BurstportError(f"The calibration data {cause}. Give at least one real input.")
     return samples
-
-
-def _array_files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise BurstportError(f"There is no calibration file or folder {path}.")
-    files = sorted(file for file in path.iterdir() if not file.name.startswith(".")) if path.is_dir() else [path]
-    return [file for file in files if file.suffix.lower() == ".npz"]
-
-
-def _read_sample(path: Path, specs: list[TensorSpec]) -> Sample:
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            inputs, truth = [arrays[spec.name] for spec in specs], arrays.get(TRUTH)
-    except (ValueError, KeyError, EOFError, TypeError, BadZipFile) as error:
-        names = ", ".join(spec.name for spec in specs)
-        raise BurstportError(f"{path} must be an .npz file of plain arrays named {names}.") from error
-    return _sample(specs, inputs, str(path), truth)
 
 
 def _sample(specs: list[TensorSpec], arrays: Sequence[Any], name: str, truth: np.ndarray | None = None) -> Sample:

@@ -51,8 +51,8 @@ def tag_protected(program: GraphModule) -> None:
 
 
 def find_last_layers(program: GraphModule) -> set[Node]:
-    """The learned layers whose results go into the image skip, and so straight into the picture."""
-    return set(filter(mixes_learned, _upstream(_image_skip(program))))
+    """The learned layers whose results reach the picture through no other."""
+    return set(filter(mixes_learned, _upstream(_image_skip(program).intersection(outputs(program)))))
 
 
 def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:

@@ -6,8 +6,9 @@ nodes, or leaves them for the converter to read. `summarize` reads the manifest'
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+import torch
 from torch.fx import GraphModule, Node
 
 from burstport.bundle import Layer, Quantization
@@ -16,7 +17,7 @@ from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, SCAN, calls, module_name
-from .budget import ASSUMED_PSNR, DropMeter, search
+from .budget import ASSUMED_PSNR, DropMeter, GateMeter, meet_gate, search
 from .calibration import Sample
 from .capabilities import INTEGER, QuantCapabilities
 from .choice import choose_int8, choose_palettized, takes_int8_weights
@@ -34,7 +35,7 @@ DEFAULT_MAX_DROP = 1.0
 
 
 class BudgetError(BurstportError):
-    """Only a network left wholly in float would meet the budget."""
+    """Only a network left wholly in float would meet the budget or the gate."""
 
     def __init__(self, message: str, measured: Quantization) -> None:
         super().__init__(message)
@@ -45,6 +46,7 @@ class PrecisionPlan:
     """Decides the precision of each node of `program`, and tags it. Mutates `program`.
 
     `samples` calibrate int8, and are searched for values that would overflow fp16. `kinds` describe the outputs.
+    With `gate`, int8 is held to what `verify` will ask.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class PrecisionPlan:
         samples: Sequence[Sample],
         kinds: Sequence[OutputKind],
         max_drop: float | None = None,
+        gate: GateMeter | None = None,
     ) -> None:
         self.precision, self._capabilities, self._max_drop = precision, capabilities, max_drop
         self._budget = DEFAULT_MAX_DROP if max_drop is None else max_drop
@@ -65,12 +68,15 @@ class PrecisionPlan:
         self._assumed_psnr: float | None = None
         self._drop_alone: dict[str, float] = {}  # by layer name, if the budget was searched
         self._too_sensitive: set[str] = set()
+        self._margin_alone: dict[str, float] = {}  # by layer name, if the gate was missed
+        self._kept_for_gate: set[str] = set()
+        self._unreachable_gate: str | None = None  # how it is missed, if only float layers meet it
 
         tag_protected(program)
         for layer in learned_layers(program):
             tag(layer, layer=layer.name)
         if precision in INTEGER:
-            self._tag_int8(program, samples, kinds)
+            self._tag_int8(program, samples, kinds, gate)
         elif precision == "palettized":
             for layer in choose_palettized(program):
                 tag(layer, quantized=precision)
@@ -97,6 +103,12 @@ class PrecisionPlan:
                 f"{self.precision} cannot keep the loss within {self._budget:g} dB: even "
                 f"{mildest or 'the one layer'} alone loses {drop:.2g} dB. Allow more with --max-drop, or choose fp16.",
                 summary,
+            )
+        if self._unreachable_gate:
+            raise BudgetError(
+                f"{self.precision} cannot pass `verify` with any layer quantized: {self._unreachable_gate}. "
+                "Choose fp16, or set your own limits with --gate.",
+                self.summarize(self.simulation),
             )
 
     def write(self, program: GraphModule) -> GraphModule:
@@ -127,7 +139,8 @@ class PrecisionPlan:
             else:
                 reason = "" if precision == self.precision else self._why_not(layer, node, is_last=layer in last)
             sizes = multiply_adds(layer), numel(weight_of(layer))
-            rows.append(Layer(module_name(layer), precision, reason, *sizes, self._drop_alone.get(name)))
+            alone = self._drop_alone.get(name), self._margin_alone.get(name)
+            rows.append(Layer(module_name(layer), precision, reason, *sizes, *alone))
         return Quantization(rows, self._drop, self._max_drop, self._assumed_psnr)
 
     def _insert_qdq(self, program: GraphModule) -> GraphModule:
@@ -135,34 +148,62 @@ class PrecisionPlan:
 
         return insert_qdq(program, self._histograms, self._capabilities)
 
-    def _tag_int8(self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind]) -> None:
+    def _tag_int8(
+        self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind], gate: GateMeter | None
+    ) -> None:
         meter = DropMeter(program, samples, kinds)
         chosen = choose_int8(program, self.precision, self._capabilities)
         equalize_inputs(program, chosen, self._capabilities, self._inputs)
         region = find_region(program, {x for x in chosen if chosen[x] == "int8"}, self._capabilities)
-        self._histograms.gather(program, {*region.reads, *(x for group in region.shared for x in group)})
+        observed = {*region.reads, *(x for group in region.shared for x in group)}
+        self._histograms.gather(program, observed)
 
         def quantize_only(layers: Collection[Node]) -> None:
             for layer, precision in chosen.items():
                 tag(layer, quantized=precision if layer in layers else "")
 
-        def drop_with(layers: Collection[Node]) -> float:
+        @lru_cache(maxsize=1)
+        def simulated(layers: frozenset[Node]) -> GraphModule:
             quantize_only(layers)
-            return meter(self._insert_qdq(copy_of(program)))
+            return self._insert_qdq(copy_of(program))
+
+        def simulate(layers: Collection[Node]) -> GraphModule:
+            return simulated(frozenset(layers))
+
+        layers = list(chosen)
+        missed = gate.missed(simulate(layers)) if gate and layers else []
+        if missed and observed:  # they may clip, so the ranges take them in
+            judged = [tuple(map(torch.from_numpy, case.inputs)) for case in missed]
+            self._histograms = Histograms([*self._inputs, *judged])
+            self._histograms.gather(program, observed)
+            simulated.cache_clear()
 
         self._assumed_psnr = ASSUMED_PSNR if any(sample.truth is None for sample in samples) else None
-        if self._max_drop is None and (drop := drop_with(chosen)) <= self._budget:
+        if self._max_drop is None and (drop := meter(simulate(layers))) <= self._budget:
             self._drop = drop
-            return
-        found = search(list(chosen), drop_with, self._budget)
-        quantize_only(chosen.keys() - found.kept)
-        self._drop, self._too_sensitive = found.drop, set(map(layer_name, found.kept))
-        self._drop_alone = {layer_name(layer): drop for layer, drop in found.alone.items()}
+        else:
+            found = search(layers, lambda some: meter(simulate(some)), self._budget)
+            self._drop, self._too_sensitive = found.drop, set(map(layer_name, found.kept))
+            self._drop_alone = {layer_name(layer): drop for layer, drop in found.alone.items()}
+            layers = [layer for layer in layers if layer not in found.kept]
+
+        if gate and layers and (missed or self._too_sensitive) and (missed := gate.missed(simulate(layers))):
+            passing, margins = meet_gate(layers, simulate, gate, missed)
+            self._kept_for_gate = {layer_name(layer) for layer in layers if layer not in passing}
+            self._margin_alone = {layer_name(layer): margin for layer, margin in margins.items()}
+            if not passing:
+                problems = [x for check in gate.checks(simulate(layers), missed[0]) for x in check.problems]
+                self._unreachable_gate = f"on the {missed[0].name} input, {(problems or ['too little is to spare'])[0]}"
+            layers = passing
+            self._drop = meter(simulate(layers))
+        quantize_only(layers)
 
     def _why_not(self, layer: Node, lowered: Node, *, is_last: bool) -> str:
         """Say why a captured `layer`, whose work the node `lowered` does, is not in the bundle's precision."""
         if layer_name(layer) in self._too_sensitive:
             return "too sensitive"
+        if layer_name(layer) in self._kept_for_gate:
+            return "would miss the gate"
         if self.precision == "fp16":
             return why_fp32(lowered)
         if reason := why_protected(layer) or why_fp32(lowered):

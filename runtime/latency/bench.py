@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from burstport.bundle import Bundle, Entry
+from burstport.bundle import Bundle, Entry, is_forward
 from burstport.description import Description
 from burstport.errors import BurstportError
 
 from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
 from ..devices.sensors import was_throttled
 from ..parity.cases import find_cases
-from ..parity.gates import GATES, judge
+from ..parity.gates import gate_of, judge, quality
 from ..pipeline import pipeline_for
 from ..results import Benchmark, CaptureTime, Latency, identify, save_result
 
@@ -43,11 +43,12 @@ def bench(
     plan = replace(plan, threads=threads or bundle.tuned_threads(device.machine.chip))
     if changed := bundle.changed_files():
         raise BurstportError(f"{bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again.")
-    latencies, warnings = {}, []
+    latencies, warnings, judged = {}, [], []
     for name, (case, *_) in find_cases(bundle, inputs).items():
         outcome = run_artifact(device, Artifact.of(bundle, name), [case.inputs], plan, say)
         latencies[name] = summarize(outcome, bundle.entry(name), sustained=bool(sustained))
-        checks = judge(name, bundle.entry(name).outputs, case, outcome.outputs[0], GATES[bundle.manifest.precision])
+        checks = judge(name, bundle.entry(name).outputs, case, outcome.outputs[0], gate_of(bundle))
+        judged += checks
         wrong = [
             f"Its output {c.output} is wrong here: {c.problems[0]}. See `burstport verify`."
             for c in checks
@@ -55,7 +56,8 @@ def bench(
         ]
         warnings += [f"{name}: {text}" for text in (*wrong, *_warnings(latencies[name], outcome, sustained))]
     description = bundle.manifest.description
-    tiled = description if description and description.tile >= 2 * description.halo + description.multiple else None
+    has_room = description and description.tile >= 2 * description.halo + description.multiple
+    tiled = description if has_room and "forward" in latencies else None
     result = Benchmark(
         **identify(bundle),
         evidence=outcome.evidence,
@@ -69,8 +71,15 @@ def bench(
         ms_per_megapixel=latencies["forward"].median_ms / pipeline_for(tiled).tile_megapixels() if tiled else None,
         capture=capture_time(tiled, latencies) if tiled else None,
         entry_points=latencies,
+        quality_db=quality(judged),
+        artifact_bytes=_artifact_bytes(bundle),
     )
     return save_result(bundle, result) if save else result
+
+
+def _artifact_bytes(bundle: Bundle) -> int:
+    files = (file for artifact in bundle.artifacts.values() for file in (artifact, *artifact.rglob("*")))
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def summarize(outcome: Outcome, entry: Entry, *, sustained: bool) -> Latency:
@@ -109,7 +118,7 @@ def timeline(runs_ms: Sequence[float]) -> list[float]:
 def capture_time(description: Description, latencies: dict[str, Latency]) -> CaptureTime:
     """Derive the network time of a 12 MP capture: "forward" for each tile, and each other entry point once."""
     tiles = pipeline_for(description).tile_count(CAPTURE_HEIGHT, CAPTURE_WIDTH)
-    calls = [(tiles if name == "forward" else 1, latency) for name, latency in latencies.items()]
+    calls = [(tiles, latencies["forward"]), *((1, x) for name, x in latencies.items() if not is_forward(name))]
     at_the_end = sum(count * latency.timeline_ms[-1] for count, latency in calls if latency.timeline_ms)
     derived_ms = sum(count * latency.median_ms for count, latency in calls)
     return CaptureTime(CAPTURE_HEIGHT * CAPTURE_WIDTH / 1e6, tiles, derived_ms, at_the_end or None)

@@ -1,4 +1,4 @@
-"""Whether a bundle has become slower than an earlier result, by more than the noise of the two."""
+"""Whether a bundle has become slower than an earlier result, beyond the noise of the two, or worse, or larger."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from ..results import Benchmark, read_result
 
 TOLERANCE, STANDARD_ERRORS = 0.05, 3
 BLOCKS = 5
+EXACT_DB = 80  # fp32's gate. Above it, a change is only the order of the sums
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,48 @@ class Change:
     noise: float
     tolerance: float
     regressed: bool  # slower by more than the tolerance and the noise together
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A figure before and now, and whether it moved further the wrong way than `allowed`."""
+
+    earlier: float
+    now: float
+    allowed: float
+    regressed: bool
+
+
+def check_limits(earlier: Benchmark | None, max_drop: float | None, max_growth: float | None) -> None:
+    """Refuse limits on quality and size that cannot be held against the earlier result."""
+    for option, limit, figure in (
+        ("--max-drop", max_drop, "quality_db"),
+        ("--max-growth", max_growth, "artifact_bytes"),
+    ):
+        if limit is None:
+            continue
+        if not 0 <= limit < math.inf:
+            raise BurstportError(f"{option} is a number from 0 up.")
+        if earlier is None:
+            raise BurstportError(f"{option} needs an earlier result. Give one with --compare.")
+        if getattr(earlier, figure) is None:
+            raise BurstportError(f"The earlier result has no {figure} for {option}. Time its bundle again.")
+
+
+def compare_quality_and_size(
+    earlier: Benchmark, now: Benchmark, max_drop: float | None, max_growth: float | None
+) -> dict[str, Limit]:
+    """Apply the limits that are given: decibels of parity lost, and the fraction by which the artifacts grow."""
+    check_limits(earlier, max_drop, max_growth)
+    limits = {}
+    if max_drop is not None and earlier.quality_db is not None:
+        quality = now.quality_db or 0  # an output of NaN has none
+        lost = min(earlier.quality_db, EXACT_DB) - min(quality, EXACT_DB)
+        limits["quality_db"] = Limit(earlier.quality_db, quality, max_drop, lost > max_drop)
+    if max_growth is not None and earlier.artifact_bytes and now.artifact_bytes:
+        grown = now.artifact_bytes / earlier.artifact_bytes - 1
+        limits["artifact_bytes"] = Limit(earlier.artifact_bytes, now.artifact_bytes, max_growth, grown > max_growth)
+    return limits
 
 
 def read_baseline(path: str | Path) -> Benchmark:

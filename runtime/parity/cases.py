@@ -4,7 +4,6 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 from burstport.vectors import Case
 
-from ..engine import Method, conform
-from ..pipeline import record_inputs
-from .gates import GATES
+from ..array_files import read_call, split_array_files
+from ..engine import Method
+from ..pipeline import record_captures
+from .gates import gate_of
 from .reference import load_reference
 from .ties import index_tolerances
 
@@ -39,15 +39,18 @@ class ReferenceEngine:
 
 
 def find_cases(bundle: Bundle, inputs: Sequence[str | Path] = ()) -> dict[str, list[Case]]:
-    """Return the cases of each entry point. `inputs` are one capture's camera files, or .npz files of named arrays."""
+    """Return the cases of each entry point. `inputs` are a capture, photos, .npz files, or folders of those."""
     if not inputs:
         return {name: [bundle.golden(name, c) for c in e.golden] for name, e in bundle.manifest.entry_points.items()}
-    reference, paths = ReferenceEngine(bundle), [Path(path) for path in inputs]
-    if all(path.suffix.lower() == ".npz" for path in paths):
-        named = {"forward": {name: _read_arrays(path, bundle) for name, path in _short_names(paths).items()}}
-    else:
-        recorded = record_inputs(reference, paths, TILES_PER_CAPTURE)
-        named = {name: {f"tile {at}": list(x) for at, x in enumerate(tiles, 1)} for name, tiles in recorded.items()}
+    reference, named = ReferenceEngine(bundle), dict[str, dict[str, list[np.ndarray]]]()
+    array_files, captures = split_array_files([Path(path) for path in inputs])
+    for case, path in _short_names(array_files).items():
+        call = read_call(path, bundle.sizes)
+        named.setdefault(call.entry_point, {})[case] = call.inputs
+    for file, calls in record_captures(reference, captures, TILES_PER_CAPTURE) if captures else ():
+        for name, tiles in calls.items():
+            cases = named.setdefault(name, {})
+            cases |= {f"tile {at} ({file.name})": list(x) for at, x in enumerate(tiles, len(cases) + 1)}
     return {
         name: [_with_ties(bundle, name, Case(case, x, reference[name](*x))) for case, x in cases.items()]
         for name, cases in named.items()
@@ -80,7 +83,7 @@ def completed(bundle: Bundle, entry_point: str, case: Case) -> Case:
 
 
 def _with_ties(bundle: Bundle, entry_point: str, case: Case) -> Case:
-    entry, error = bundle.entry(entry_point), GATES[bundle.manifest.precision].relative_error
+    entry, error = bundle.entry(entry_point), gate_of(bundle).relative_error
     return replace(case, tolerances=index_tolerances(bundle.path(entry.reference), case.inputs, entry.outputs, error))
 
 
@@ -88,17 +91,3 @@ def _short_names(paths: list[Path]) -> dict[str, Path]:
     """Results get shared, so a case is named after its file and never after the folders above it."""
     names = [path.name for path in paths]
     return {p.name if names.count(p.name) == 1 else f"{p.name} ({at})": p for at, p in enumerate(paths, 1)}
-
-
-def _read_arrays(path: Path, bundle: Bundle) -> list[np.ndarray]:
-    specs = bundle.entry("forward").inputs
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return conform(specs, [arrays[spec.name] for spec in specs])
-    except OSError as error:
-        raise BurstportError(f"Cannot read {path} ({error.strerror}). Give an .npz file.") from error
-    except (ValueError, KeyError, EOFError, TypeError, BadZipFile) as error:
-        names = ", ".join(spec.name for spec in specs)
-        raise BurstportError(
-            f"{path} must be an .npz file of plain arrays named {names}, such as `burstport vectors` writes."
-        ) from error

@@ -1,11 +1,16 @@
 """Whether an export's output is the same picture as PyTorch's."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
 import cv2
 import numpy as np
 
-from burstport.bundle import TensorSpec
+from burstport.bundle import Bundle, TensorSpec
 from burstport.description import OutputKind
-from burstport.metrics import psnr
+from burstport.errors import BurstportError
+from burstport.imaging import linear_to_srgb
+from burstport.metrics import PSNR_CEILING, psnr
 from burstport.vectors import Case
 
 from ..results import Check, Gate
@@ -14,6 +19,7 @@ REGION = 16  # side in pixels of the squares, of which the worst is reported
 LEVELS = 255  # colour cast and banding are in the levels of an 8-bit picture
 SHADOWS = 0.25  # the darkest share of a picture
 MIN_BAND, MAX_BAND = 5, 33  # pixels: finer error is grain, and wider error is a change of brightness
+MAX_LIMIT = 255  # of a user's gate, in any figure
 MAX_VALUE = 1e15  # times the expected peak; its square still fits a float32
 
 _ROUNDED_WEIGHTS = Gate(44, 40, 29, shadow_cast=1, banding=3, relative_error=0.04, differing_indices=0.1)
@@ -24,6 +30,22 @@ GATES = {
     "palettized": _ROUNDED_WEIGHTS,
     "int8": Gate(42, 38, 27, shadow_cast=1.5, banding=4, relative_error=0.06, differing_indices=0.1),
 }
+
+
+def find_gate(precision: str, limits: Mapping[str, float]) -> Gate:
+    """The precision's gate, with a user's own `limits` in place of its figures."""
+    known = asdict(GATES[precision])
+    for name, limit in limits.items():
+        if name not in known:
+            raise BurstportError(f"A gate has no figure {name!r}. It has: {', '.join(known)}.")
+        if not isinstance(limit, int | float) or not 0 <= limit <= MAX_LIMIT:
+            raise BurstportError(f"The gate's {name} is a number from 0 to {MAX_LIMIT}, not {limit!r}.")
+    return Gate(**known | dict(limits))
+
+
+def gate_of(bundle: Bundle, limits: Mapping[str, float] | None = None) -> Gate:
+    """The gate that the bundle was exported for, with any further `limits`."""
+    return find_gate(bundle.manifest.precision, {**bundle.manifest.gate, **(limits or {})})
 
 
 def judge(entry_point: str, specs: list[TensorSpec], case: Case, outputs: list[np.ndarray], gate: Gate) -> list[Check]:
@@ -120,7 +142,7 @@ def _exposed(actual: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _as_shown(picture: np.ndarray, kind: OutputKind) -> np.ndarray:
-    return tone_map(picture) if kind == "linear" else picture
+    return linear_to_srgb(picture) if kind == "linear" else picture
 
 
 def _shadow_cast(error: np.ndarray, shown: np.ndarray) -> float:
@@ -160,6 +182,28 @@ def shortfalls(figures: dict[str, float], gate: Gate) -> list[str]:
     return missed
 
 
+def margin(figures: Mapping[str, float], gate: Gate) -> float:
+    """The decibels by which the errors could grow before one of the figures misses the gate. Negative if one does."""
+    margins = [PSNR_CEILING]
+    for name, figure in figures.items():
+        limit = getattr(gate, name)
+        if not name.endswith("indices"):
+            margins.append(figure - limit if higher_is_better(name) else decibels(figure) - decibels(limit))
+    return min(margins)
+
+
+def decibels(error: float) -> float:
+    """An error as a signal-to-noise ratio."""
+    return psnr(np.array([error]), np.zeros(1))
+
+
+def quality(checks: Iterable[Check]) -> float | None:
+    """The lowest PSNR among the checks, counting a relative error in decibels too. None if they have neither."""
+    figures = [check.figures for check in checks]
+    scores = [x["psnr"] for x in figures if "psnr" in x]
+    return min(scores or [decibels(x["relative_error"]) for x in figures if "relative_error" in x], default=None)
+
+
 def higher_is_better(name: str) -> bool:
     return name.endswith("psnr")
 
@@ -169,9 +213,3 @@ def describe_figure(name: str, figure: float) -> str:
     if higher_is_better(name):
         return f"{words} {figure:.1f} dB"
     return f"{words} {figure:.2g}" + (" levels" if name in ("shadow_cast", "banding") else "")
-
-
-def tone_map(linear: np.ndarray) -> np.ndarray:
-    """The sRGB curve, continued past white and with slope 1 below black, so that no error is clipped away."""
-    curve = 1.055 * np.maximum(linear, 0.0031308) ** np.float32(1 / 2.4) - 0.055
-    return np.where(linear > 0.0031308, curve, np.maximum(12.92 * linear, linear))

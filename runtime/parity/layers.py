@@ -15,8 +15,9 @@ import numpy as np
 from burstport.bundle import Bundle, Entry, Fingerprint
 from burstport.vectors import Case
 
+from ..results import Gate
 from .cases import can_run_reference
-from .gates import GATES, judge, measure
+from .gates import gate_of, judge, measure
 from .reference import Step, read_graph
 
 ANCHOR_BYTES = 16
@@ -25,7 +26,7 @@ FAR_OFF = 3  # times the relative error that the gate allows an output
 _KERNEL_LAYOUTS = ((0, 1, 2, 3), (0, 2, 3, 1), (1, 2, 3, 0))
 
 
-def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None) -> str | None:
+def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None, gate: Gate | None = None) -> str | None:
     """Return the name of the module to blame for a failed `case`. Pass None for an artifact that did not run at all.
 
     Returns None if the weights and the rounding are both sound, which leaves the runtime itself at fault.
@@ -35,8 +36,8 @@ def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None) -
     holds = [_holds(stored, weights) for weights in entry.fingerprints]
     if stored and not all(holds):
         return entry.fingerprints[holds.index(False)].module or bundle.manifest.name
-    can_replay = can_run_reference(bundle)
-    return _replay(bundle, entry, entry.simulation, case) if case and entry.simulation and can_replay else None
+    can_replay, gate = can_run_reference(bundle), gate or gate_of(bundle)
+    return _replay(bundle, entry, entry.simulation, case, gate) if case and entry.simulation and can_replay else None
 
 
 def take_fingerprints(artifact: Path, weights: Iterable[tuple[str, np.ndarray]]) -> list[Fingerprint]:
@@ -75,9 +76,8 @@ def _holds(stored: bytes, weights: Fingerprint) -> bool:
     return False
 
 
-def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case) -> str | None:
+def _replay(bundle: Bundle, entry: Entry, simulation: str, case: Case, gate: Gate) -> str | None:
     """Return the first module whose simulated result is far off, or else the one that adds the most error."""
-    gate = GATES[bundle.manifest.precision]
     wanted: dict[str, Any] = {}
     read_graph(bundle.path(entry.reference)).run(case.inputs, lambda step, x: wanted.update({step.name: x}))
     errors: list[tuple[str, float]] = []

@@ -14,7 +14,7 @@ from burstport.files import visible_entries, whole_folder
 from burstport.vectors import Case
 
 from .cases import completed
-from .gates import GATES
+from .gates import gate_of
 
 INDEX = "vectors.json"
 INDEX_VERSION = 1
@@ -37,7 +37,7 @@ def unpack_vectors(folder: str | Path | Bundle, output: str | Path, cases: Seque
             for name, entry in bundle.manifest.entry_points.items()
             for case in dict.fromkeys(cases) or entry.golden
         ]
-        index = {"format_version": INDEX_VERSION, "gate": asdict(GATES[bundle.manifest.precision]), "cases": listed}
+        index = {"format_version": INDEX_VERSION, "gate": asdict(gate_of(bundle)), "cases": listed}
         (scratch / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
     return output
 

@@ -16,7 +16,18 @@ from burstport.files import check_destination, whole_file
 from ..latency.bench import bench
 from ..parity.gates import describe_figure
 from ..parity.verify import verify
-from ..results import Benchmark, Latency, Result, Verification, identify, read_result, read_results, without_paths
+from ..results import (
+    Benchmark,
+    Evaluation,
+    Latency,
+    Result,
+    Verification,
+    identify,
+    read_evaluations,
+    read_result,
+    read_results,
+    without_paths,
+)
 from . import charts
 from .pictures import Pictures, make_pictures
 
@@ -32,6 +43,7 @@ class Section:
     pictures: Pictures | None = None
     results: list[Verification | Benchmark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    evaluations: list[Evaluation] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -117,6 +129,7 @@ def _run_here(section: Section, measure: bool) -> None:
     if changed := bundle.changed_files():
         section.notes.append(f"{changed[0]} is missing or has changed, so saved results may not hold for this bundle.")
     try:
+        section.evaluations = list({(x.protocol, x.pictures): x for x in read_evaluations(bundle)}.values())
         if measure and (changed or "verify" not in kinds):
             section.results.append(verify(bundle))
         section.pictures = make_pictures(bundle)

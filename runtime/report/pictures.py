@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from burstport.bundle import Bundle, TensorSpec
+from burstport.imaging import linear_to_srgb
 from burstport.signature import Picture
 
 from ..devices import Artifact, Host, Plan, run_artifact
 from ..parity.cases import completed
-from ..parity.gates import tone_map
 
 MAX_SIDE = 448  # a crop from the middle, since shrinking would hide the very errors that matter
 _RGB = {1: [0, 0, 0], 3: [0, 1, 2], 4: [0, 1, 3]}  # by the number of channels; four are Bayer planes
@@ -53,7 +53,7 @@ def make_pictures(bundle: Bundle) -> Pictures | None:
     def shown(picture: np.ndarray) -> np.ndarray:
         top, left = (max(0, side - MAX_SIDE) // 2 for side in picture.shape[:2])
         crop = np.nan_to_num(picture[top : top + MAX_SIDE, left : left + MAX_SIDE])
-        return 255 * np.clip(crop if gains is None else tone_map(crop * gains), 0, 1)
+        return 255 * np.clip(crop if gains is None else linear_to_srgb(crop * gains), 0, 1)
 
     error = np.abs(shown(actual) - shown(expected)).max(-1)
     heat = cv2.applyColorMap(np.uint8(255 * error / max(error.max(), 1e-30)), cv2.COLORMAP_INFERNO)  # type: ignore[call-overload]

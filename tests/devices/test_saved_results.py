@@ -16,7 +16,7 @@ from burstport.description import Description
 from burstport.errors import BurstportError
 from burstport.runtime import bench, verify
 from burstport.runtime.latency.bench import capture_time, timeline
-from burstport.runtime.latency.regression import compare
+from burstport.runtime.latency.regression import compare, compare_quality_and_size
 from burstport.runtime.results import read_result, read_results, save_result
 
 
@@ -99,6 +99,7 @@ def test_a_wrong_output_is_traced_by_verify_and_flagged_by_bench(bundle):
         (["--compute-units", "cpu"], "is for coreml"),
         (["--cores", 1000], "usable"),
         (["--compare", "missing.json"], "Cannot read"),
+        (["--max-drop", 1], "needs an earlier result"),
         (["--iterations", 1_000_000, "--timeout", 1, "--threads", 1], "had not finished after 1 s"),
     ],
 )
@@ -119,6 +120,23 @@ def test_bench_exits_1_on_a_regression(burstport, bundle, timed, tmp_path, earli
     baseline.write_text(json.dumps(asdict(with_runs(timed, [earlier_ms] * 10))), encoding="utf-16")  # PowerShell's >
     status, output, _ = burstport("bench", bundle.folder, "--threads", 1, "--compare", baseline, "--json")
     assert (status, json.loads(output)["comparison"]["forward"]["regressed"]) == (expected, bool(expected))
+
+
+@pytest.mark.parametrize(
+    ("now_db", "growth", "expected"), [(49.6, 1.04, []), (49, 1, ["quality_db"]), (60, 1.06, ["artifact_bytes"])]
+)
+def test_quality_and_size_can_regress(timed, now_db, growth, expected):
+    now = replace(timed, quality_db=now_db, artifact_bytes=round(growth * timed.artifact_bytes))
+    limits = compare_quality_and_size(replace(timed, quality_db=50), now, 0.5, 0.05)
+    assert [name for name, limit in limits.items() if limit.regressed] == expected
+
+
+def test_bench_exits_1_on_growth_only_if_asked(burstport, bundle, timed, tmp_path):
+    assert timed.artifact_bytes == bundle.artifacts["forward"].stat().st_size and timed.quality_db > 80
+    baseline = tmp_path / "baseline.json"
+    baseline.write_text(json.dumps(asdict(replace(with_runs(timed, [1e9] * 10), artifact_bytes=10))))
+    words = ("bench", bundle.folder, "--threads", 1, "--iterations", 5, "--compare", baseline)
+    assert (burstport(*words, "--max-drop", 0)[0], burstport(*words, "--max-growth", 5)[0]) == (0, 1)
 
 
 @given(st.integers(0, 10_000))

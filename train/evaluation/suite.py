@@ -9,23 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from burstport.description import Description
 from burstport.errors import BurstportError, require
 
-from ...runtime.engine import Engine
+from ...runtime.engine import Engine, LoadedBundle
+from ...runtime.parity.cases import ReferenceEngine, can_run_reference
+from ...runtime.results import save_evaluation
 from ..data import published
 from ..data.photos import find_photos, read_photo
 from .artefacts import score_grid, score_lamp_halo
 from .chart import score_chart
 from .live import score_live2k, score_simulated_clips
+from .pictures import Track, score_pictures
 from .protocols import Judge
 from .raw import score_burstsr, score_simulated_bursts, score_synthetic_burst_val
-from .scoreboard import REPORT_VERSION, Distance, Options, Scoreboard
+from .scoreboard import NETWORK, REPORT_VERSION, Distance, Options, Scoreboard
 
 log = logging.getLogger(__name__)
 
 MIN_SIDE, MAX_SIDE = 192, 1024
 
-Track = Callable[[list[Path]], Iterable[Path]]
+Report = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,35 @@ SUITES = {
 }
 
 
-def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter) -> dict[str, Any]:
-    """The report as plain data. `track` wraps the list of items, to show progress."""
+def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter) -> Report:
+    """The report as plain data. `track` wraps the list of items, to show progress. A bundle keeps a copy."""
     description = engine.description
     if description is None:
-        raise BurstportError("Only mfsr-gan, mca-ssm and lpenet can be scored. Check others with `burstport verify`.")
+        raise BurstportError(
+            "Only a network that makes a picture from pictures can be scored (docs/own-pictures.md). "
+            "Check others with `burstport verify`."
+        )
+    score = _score_capture if description.capture in SUITES else _score_own
+    report: Report = {"format_version": REPORT_VERSION, "model": description.name}
+    report |= score(engine, description, folder, options, lambda items: track(items[: options.limit]))
+    if isinstance(engine, LoadedBundle):
+        report["evidence"] = engine.runner("forward").evidence
+        if warning := save_evaluation(engine.bundle, report):
+            log.warning("%s", warning)
+    return report
+
+
+def _score_own(engine: Engine, description: Description, folder: Path, options: Options, track: Track) -> Report:
+    assert isinstance(engine, LoadedBundle)
+    engines: dict[str, Engine] = {NETWORK: engine}
+    if can_run_reference(engine.bundle):
+        engines["float network"] = ReferenceEngine(engine.bundle)
+    else:
+        log.warning("The float network is left out. It needs PyTorch and the bundle's reference.")
+    return score_pictures(engines, description, engine.bundle.sizes, folder, _judge(options), track).report()
+
+
+def _score_capture(engine: Engine, description: Description, folder: Path, options: Options, track: Track) -> Report:
     suite = SUITES[description.capture]
     for other in SUITES.values():
         if other is not suite and any(find(folder) for find in other.data_sets):
@@ -71,19 +99,22 @@ def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter
             break
     else:
         found = find_photos(published.find_zurich(folder, "test") or folder)
-    judge = Judge(options.quick, _open_lpips() if options.lpips and not options.quick else None)
-    items = track(found[: options.limit])
+    judge, items = _judge(options), track(found)
     board = score(engine, items, judge) if score else suite.on_photos(engine, _middles(items), judge, options)
     if not board.scores:
         raise BurstportError(f"{folder} holds no photo to score. Each side needs {MIN_SIDE} pixels.")
 
-    report = {"format_version": REPORT_VERSION, "model": description.name} | board.report()
+    report = board.report()
     for name, measure in () if options.quick else suite.charts.items():
         try:
             report[name] = measure(engine, options)
         except BurstportError as error:
             log.warning("%s is left out, since the network's picture of its chart cannot be measured. %s", name, error)
     return report
+
+
+def _judge(options: Options) -> Judge:
+    return Judge(options.quick, _open_lpips() if options.lpips and not options.quick else None)
 
 
 def _middles(paths: Iterable[Path]) -> Iterator[np.ndarray]:
