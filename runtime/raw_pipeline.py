@@ -36,7 +36,8 @@ FADE = 2  # cells over which a tile takes over from its neighbour
 # A tripod piles every frame on the same positions, and a short or noisy burst leaves more to each frame.
 CALIBRATION_BURSTS: tuple[dict[str, Any], ...] = (
     {},
-    {"shot": 2e-4},
+    {"shot": 5e-5},
+    {"shot": 2e-4, "stops_under": 5, "lamps": True, "defocus": 0.6},
     {"stops_under": 4},
     {"shift": 0, "degrees": 0},
     {"frames": 2},

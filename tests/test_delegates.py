@@ -66,6 +66,13 @@ def test_the_npus_own_grid_sample_errs_by_rounding_its_grid(tmp_path, monkeypatc
 
 
 @needs_qnn
+def test_the_npu_pads_with_the_value_given(tmp_path):
+    pad, inputs = Function(lambda x: 2 * F.pad(x, (1, 0, 0, 2, 0, 1), value=1.5)), (noise(2, 4, 6, 6),)
+    bundle = exported(tmp_path, pad, inputs, "executorch-qnn", "fp16")
+    assert is_one_call(bundle) and worst_error(bundle, pad, inputs) < 0.005
+
+
+@needs_qnn
 def test_channels_last_tensors_are_read_and_written_row_major(tmp_path):
     torch.manual_seed(0)
     network = nn.Conv2d(3, 5, 3).to(memory_format=torch.channels_last)

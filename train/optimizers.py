@@ -54,9 +54,9 @@ class Optimizers:
         """Keep the block's update only where the device finds `finite` true, so that the host need not wait to know."""
         live = [value.detach() for value in self.parameters]
         before = [value.clone() for value in live]
-        for value in self.parameters:
-            if value.grad is not None:
-                value.grad.nan_to_num_(0, 0, 0)  # the moments must stay finite
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                parameter.grad.nan_to_num_(0, 0, 0)  # the moments must stay finite
         yield
         for value, old in zip(live, before, strict=True):
             torch.where(finite, value, old, out=value)

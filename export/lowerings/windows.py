@@ -100,13 +100,17 @@ def _needs_concatenation(node: Node) -> bool:
     return not is_float(node) or not math.isfinite(arguments(node)["value"])
 
 
-@lowering("special-padding", aten.constant_pad_nd.default, when=_needs_concatenation)
-def special_padding(x: Tensor, padding: list[int], fill: float) -> Tensor:
-    """Pad by concatenation where converters cannot: integers, booleans, and a fill that is not finite."""
+def pad_by_concatenation(x: Tensor, padding: list[int], fill: float) -> Tensor:
     for axis, widths in enumerate(zip(padding[::2], padding[1::2], strict=True), 1):
         before, after = (x.new_full(resized(x.shape, -axis, width), fill) for width in widths)
         x = torch.cat([part for part in (before, x, after) if part.numel()], -axis)
     return x
+
+
+# Converters cannot pad integers or booleans, or with a fill that is not finite.
+special_padding = lowering("special-padding", aten.constant_pad_nd.default, when=_needs_concatenation)(
+    pad_by_concatenation
+)
 
 
 @lowering("border", *_BORDERS, when=_border)

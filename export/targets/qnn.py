@@ -6,7 +6,8 @@ from torch.fx import Node
 from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import arguments, aten, to_exported_program
-from ..lowerings import Lowering, only, planar
+from ..lowerings import Lowering, only, planar, windows
+from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.tags import is_pinned_to_fp32, quantization_of
 from .accelerators import accelerator_lowerings, int8_conv1d
@@ -23,10 +24,17 @@ def _explicit_pad_value(node: Node) -> None:
     node.args, node.kwargs = (x, padding, value or 0.0), {}
 
 
+# In fp16 the NPU fills with 0, whatever value it is given.
+filled_padding = lowering("filled-padding", aten.constant_pad_nd.default, when=lambda node: arguments(node)["value"])(
+    windows.pad_by_concatenation
+)
 explicit_pad_value = Lowering("explicit-pad-value", (aten.constant_pad_nd.default,), _explicit_pad_value)
 # An int8 linear layer among float operators fails validation, and then crashes Qualcomm's compiler.
 LOWERINGS = accelerator_lowerings(
-    explicit_pad_value, int8_conv1d, only(planar.pointwise_linear, lambda node: quantization_of(node) == "int8")
+    filled_padding,
+    explicit_pad_value,
+    int8_conv1d,
+    only(planar.pointwise_linear, lambda node: quantization_of(node) == "int8"),
 )
 # With fp16 activations, the NPU takes int8 weights only in 1×1 kernels.
 CAPABILITIES = QuantCapabilities(

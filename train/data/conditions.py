@@ -89,7 +89,7 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
     # Fine texture passes for noise where there is little of it.
     overrated = np.where(daylight & some(0.2), log_uniform(rng, 1, 16, count), 1)
 
-    kind = rng.choice(["full", "short", "single", "still", "repeated"], count, p=[0.74, 0.12, 0.05, 0.06, 0.03])
+    kind = rng.choice(["full", "short", "single", "still", "repeated"], count, p=[0.67, 0.13, 0.08, 0.09, 0.03])
     kind = kind if varied else np.full(count, "full")
     used = np.select([kind == "single", kind == "short"], [1, rng.integers(min(2, frames), frames + 1, count)], frames)
     reach = np.where(kind == "still", 0.05 * some(0.5), np.where(some(0.1), log_uniform(rng, 0.05, 1, count), 1))
@@ -117,7 +117,7 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
         soft_lens=which(0.12),
         shaken=which(0.06),
         misregistered=which(0.05),
-        moving=which(0.2),
+        moving=which(0.25),
         at_edge=which(0.06),
     )
 

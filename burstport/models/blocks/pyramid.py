@@ -9,13 +9,11 @@ from burstport.models.blocks.alignment import DeformableAlignment
 from burstport.models.blocks.layers import base_frame, conv, first_frames, for_each_frame, upsample
 
 FRAME_WIDTH = 8  # channels of a single frame's features
+TOLERATED_MISMATCH, MAX_MISMATCH = 1.4, 8
 
 
-class Trust(nn.Module):
-    """What still differs from the base frame after alignment, beyond noise and the base's own contrast, has moved.
-
-    The weight is exp(−distance²). A sigmoid would saturate early in training, when more frames always help, and stay.
-    """
+class Mismatch(nn.Module):
+    """The squared distance from the base frame after alignment, in units of noise and the base's own contrast."""
 
     channel_mean: Tensor
     window: Tensor
@@ -32,7 +30,7 @@ class Trust(nn.Module):
         gain = 8 * torch.sigmoid(4 * self.sensitivity(first_frames(summary, frames))) / (1 + self.contrast(base).abs())
         distance = (aligned - for_each_frame(base, frames)) * for_each_frame(gain, frames)
         squared = F.conv2d(distance.clamp(-16, 16).square(), self.channel_mean)
-        return torch.exp(-F.conv2d(squared, self.window, padding=1))
+        return F.conv2d(squared, self.window, padding=1)
 
 
 class AlignmentPyramid(nn.Module):
@@ -52,7 +50,7 @@ class AlignmentPyramid(nn.Module):
             for _ in range(deformable_levels)
         )
         self.propagate = nn.ModuleList(conv(hidden + FRAME_WIDTH, FRAME_WIDTH, 1) for _ in range(deformable_levels - 1))
-        self.trust = Trust()
+        self.trust = Mismatch()
         self.finest = GradientAlignment(self.reduce[0]) if deformable_levels == 2 else None
 
     def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> Tensor:
@@ -76,21 +74,23 @@ class AlignmentPyramid(nn.Module):
             aligned, hidden, correction = self.align[level](x, torch.cat([guide, own_flow], 1), own_flow)
             if level:
                 coarser = torch.cat([hidden, aligned - base_frame(aligned, frames)], 1)
-        judged = torch.cat([correction - base_frame(correction, frames), self.trust(aligned, summary, frames)], 1)
+        correction, mismatch = correction - base_frame(correction, frames), self.trust(aligned, summary, frames)
+        # Not a sigmoid, which would saturate early in training, when more frames always help, and stay there.
         if self.finest is None:
-            return judged
-        correction, trust = upsample(judged).split([2, 1], 1)
-        finest_trust = self.finest(features[0], first_frames(detail, frames), flow + correction.flip(1), summary)
-        return torch.cat([correction, trust * finest_trust], 1)
+            return torch.cat([correction, torch.exp(-mismatch)], 1)
+        correction, mismatch = upsample(torch.cat([correction, mismatch], 1)).split([2, 1], 1)
+        mismatch = mismatch + self.finest(features[0], first_frames(detail, frames), flow + correction.flip(1), summary)
+        # A flat top, so that noise alone costs a frame little weight.
+        return torch.cat([correction, torch.exp(-(mismatch.clamp(max=MAX_MISMATCH) / TOLERATED_MISMATCH).square())], 1)
 
 
 class GradientAlignment(nn.Module):
-    """Trust in frames whose features are aligned to first order. Starts `features` as smooth colours."""
+    """The mismatch of frames that are aligned to first order. Initializes the layer `features` to smooth colours."""
 
     def __init__(self, features: nn.Module) -> None:
         super().__init__()
         self.gradient = conv(4, 2 * FRAME_WIDTH, 4, stride=2)
-        self.trust = Trust()
+        self.trust = Mismatch()
         smooth, slope = torch.tensor([1, 3, 3, 1]) / 8, torch.tensor([-1, -1, 1, 1]) / 4
         colours = torch.cat([torch.eye(4), torch.randn(FRAME_WIDTH - 4, 4) / 2])[..., None, None] / 2
         with torch.no_grad():
