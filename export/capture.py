@@ -47,6 +47,7 @@ KEPT_WHOLE = (
     aten.eye.default,  # from 256 rows, its decomposition needs a dtype that PyTorch cannot count in
     aten.eye.m,
 )
+_OWN_FORMS = (aten.reshape.default, aten.linear.default)  # what views and products with weights become
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 BRANCH_POLICIES = ("refuse", "traced")
 
@@ -59,7 +60,7 @@ def decompositions() -> dict[Any, Any]:
 
 def is_widely_supported(operator: Any) -> bool:
     """Whether it is a Core ATen operator, or one that every converter can decompose."""
-    return torch.Tag.core in operator.tags or operator in KEPT_WHOLE or operator in decompositions()
+    return torch.Tag.core in operator.tags or operator in (*KEPT_WHOLE, *_OWN_FORMS) or operator in decompositions()
 
 
 def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "refuse") -> GraphModule:

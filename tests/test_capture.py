@@ -208,5 +208,6 @@ def test_the_command_builds_for_a_gpu_and_records_a_traced_branch(tmp_path):
 
 def test_every_operator_that_the_target_lacks_is_named(tmp_path):
     with pytest.raises(BurstportError) as caught:
-        export(Function(lambda x: (x + 1).lgamma() + (x + 1).digamma()), (EXAMPLE,), tmp_path / "bundle")
+        export(Function(lambda x: ((x + 1).lgamma() + (x + 1).digamma()).flatten()), (EXAMPLE,), tmp_path / "bundle")
     assert all(f"{name} in the network (test_capture.py:" in str(caught.value) for name in ("lgamma", "digamma"))
+    assert "reshape" not in str(caught.value)

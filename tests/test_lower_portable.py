@@ -61,6 +61,7 @@ FAULTS = {
     "sort with ties": lambda x: x.gather(3, places(x).argsort(dim=3, descending=True, stable=True)),
     "split-complex": lambda x: fft.irfft2(fft.rfft2(x) * (0.5 + 1j), x.shape[2:]),
     "plain-average": lambda x: F.avg_pool2d(x[0], 3, 2, 1, ceil_mode=True, divisor_override=2),
+    "zero-insertion padded": lambda x: F.conv_transpose2d(x, x.new_ones(2, 1, 2, 3), None, 3, (0, 1), 1),
     "plain-scatter": lambda x: x.scatter_add(3, places(x)[:, :1], x),
 }
 OTHERS = {

@@ -43,7 +43,9 @@ def computed_1d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) 
 
 def _is_unusual_transposed(node: Node) -> bool:
     given = arguments(node)
-    long_padding = any(extra >= step for extra, step in zip(given["output_padding"], given["stride"], strict=False))
+    # XNNPACK refuses an output padding as long as the stride, and Core ML's converter misplaces one past the padding.
+    sides = zip(given["output_padding"], given["stride"], given["padding"], strict=True)
+    long_padding = any(extra >= step or extra > pad for extra, step, pad in sides)
     return given["transposed"] and (len(shape(node)) == 5 or long_padding or not is_constant(given["weight"]))
 
 
