@@ -101,7 +101,7 @@ def add_constant(graph: Graph, tensor: Tensor, *, learned: bool = False) -> Node
         tensor = tensor.clone(memory_format=torch.contiguous_format)
     graph.owning_module.register_buffer(name, tensor)
     node = graph.get_attr(name)
-    node.meta.update(val=tensor.to("meta"), learned=learned)
+    node.meta.update(val=tensor.to("meta"), learned=learned and tensor.dtype != torch.bool)  # a mask is no weight
     return node
 
 

@@ -211,3 +211,11 @@ def test_every_operator_that_the_target_lacks_is_named(tmp_path):
         export(Function(lambda x: ((x + 1).lgamma() + (x + 1).digamma()).flatten()), (EXAMPLE,), tmp_path / "bundle")
     assert all(f"{name} in the network (test_capture.py:" in str(caught.value) for name in ("lgamma", "digamma"))
     assert "reshape" not in str(caught.value)
+
+
+def test_a_mask_that_is_made_from_weights_exports(tmp_path):
+    class Gated(nn.Conv2d):
+        def forward(self, x):
+            return torch.where(self.weight.flatten().repeat(64).view(-1, 4, 4) > 0, x, x.cos())
+
+    assert export(Gated(3, 2, 1), (EXAMPLE[0, 0],), tmp_path / "bundle", "onnx").artifacts["forward"].is_file()
