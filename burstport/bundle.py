@@ -301,22 +301,24 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
         if min(described.frames, described.scale, described.multiple, described.tile, described.halo + 1) < 1:
             yield "its description holds a size that is not positive"
         if wiring := described.wiring:
-            if not _is_wired_to(wiring, manifest.entry_points.get(wiring.entry_point)):
-                yield f"its description does not fit the tensors of {wiring.entry_point}"
+            yield from _miswirings(wiring, manifest.entry_points.get(wiring.entry_point))
         elif not any(spec.shape[-2:] == [described.tile] * 2 for spec in manifest.entry_points["forward"].inputs):
             yield f"no input has the size of its tile, {described.tile}"
 
 
-def _is_wired_to(wiring: Wiring, entry: Entry | None) -> bool:
-    if entry is None or not 0 <= wiring.output_index < len(entry.outputs):
-        return False
-    ports, specs = [*wiring.inputs, wiring.output], [*entry.inputs, entry.outputs[wiring.output_index]]
-    return (
-        [(list(port.shape), port.dtype) for port in ports] == [(spec.shape, spec.dtype) for spec in specs]
-        and all(port.picture.fits(port.shape) if port.picture else port.values for port in ports)
-        and wiring.output.picture is not None
-        and wiring.frames > 0
-    )
+def _miswirings(wiring: Wiring, entry: Entry | None) -> Iterator[str]:
+    if entry is None or len(wiring.inputs) != len(entry.inputs) or not 0 <= wiring.output_index < len(entry.outputs):
+        yield "its description does not fit its entry points"
+        return
+    if wiring.output.picture is None or not any(port.picture for port in wiring.inputs):
+        yield "its description lacks a picture"
+    for port, spec in zip(
+        [*wiring.inputs, wiring.output], [*entry.inputs, entry.outputs[wiring.output_index]], strict=True
+    ):
+        if (list(port.shape), port.dtype) != (spec.shape, spec.dtype):
+            yield f"by its description, {spec.name} was exported as {port.dtype} {port.shape}"
+        if not (port.picture.fits(port.shape) if port.picture else port.values):
+            yield f"its description does not say what {spec.name} holds"
 
 
 def _is_relative(name: str) -> bool:

@@ -149,5 +149,5 @@ def _numbers_above(floor: float, name: str, given: Sequence[float] | float) -> t
         numbers = ()
     if not numbers or not all(floor < number < math.inf for number in numbers):
         kind = "positive number" if floor == 0 else "number"
-        raise BurstportError(f"A picture's {name} is a {kind}, or one for each channel; not {given!r}.")
+        raise BurstportError(f"A picture's {name} is a {kind}, or one for each channel.")
     return numbers

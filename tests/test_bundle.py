@@ -265,7 +265,8 @@ def test_the_working_folder_takes_one_export_at_a_time(tmp_path, monkeypatch):
     for name in ("lost+found", ".partial-0123abcd"):
         Path(name).mkdir()
     assert verify(export_again(".", second_export), save=False).passed
-    assert sorted(os.listdir()) == ["forward.onnx", "golden", "lost+found", "manifest.json", "reference"]  # noqa: PTH208
+    written = ["forward.onnx", "golden", "host_steps", "lost+found", "manifest.json", "reference"]
+    assert sorted(os.listdir()) == written  # noqa: PTH208
 
 
 def test_a_failed_export_loses_nothing(bundle):
