@@ -27,7 +27,7 @@ DESCRIPTIONS = {
     "tiny": Description("mca-ssm", "tiny", "raw-burst", 14, 4, multiple=16, tile=32, halo=0, registered=True),
 }
 SHAPES = {
-    "mobile": Shape(width=64, hidden=(32, 16), slots=4, halo=8, scan_width=32),
+    "mobile": Shape(width=64, hidden=(32, 16), slots=4, halo=24, scan_width=32),
     "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8, scan_width=8),
 }
 FIRST_SHAPES = {

@@ -22,7 +22,7 @@ DESCRIPTIONS = {
     "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=0, registered=True),
 }
 SHAPES = {
-    "mobile": Shape(width=48, hidden=(32, 16), slots=4, halo=8),
+    "mobile": Shape(width=48, hidden=(32, 16), slots=4, halo=16),
     "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8),
 }
 FIRST_SHAPES = {
