@@ -24,7 +24,7 @@ PAGES = sorted(
 )
 # The rest need a device, a real capture, a data set, or minutes of training.
 RUNNABLE = {
-    "README.md": r"export|verify bundle$|bench bundle$|run burst|report",
+    "README.md": r"export mfsr|verify bundle$|bench bundle$|run burst|report",
     "docs/export.md": r".",
     "docs/run.md": r"run burst/ -o photo.jpg$",
     "docs/evaluation.md": r"evaluate bundle",
