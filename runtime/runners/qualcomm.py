@@ -26,8 +26,8 @@ def sdk_version(root: Path) -> str:
     found = re.search(r"^version: *['\"]?(\d+\.\d+\.\d+)", path.read_text("utf-8"), re.M) if path.is_file() else None
     if found is None:
         raise BurstportError(
-            f"{root} is not a whole SDK: it has no sdk.yaml with a version. Give QAIRT's own folder, such as "
-            "qairt/2.37.0.250724, as QNN_SDK_ROOT or --qnn."
+            f"{root} is not a whole SDK: it has no sdk.yaml with a version. Point QNN_SDK_ROOT at a whole SDK, "
+            "such as qairt/2.37.0.250724, and give --qnn the same."
         )
     return found[1]
 
