@@ -219,7 +219,7 @@ def test_captures_calibrate_beside_generated_scenes(shared):
     samples, phrase = samples_of(network, None, shared / "data/bursts/sony_handheld")
     again, _ = samples_of(network, None, None)
     assert (
-        phrase == f"{len(samples['forward']) - 6} of your inputs and 6 generated scenes" and len(again["forward"]) == 6
+        phrase == f"{len(samples['forward']) - 7} of your inputs and 7 generated scenes" and len(again["forward"]) == 7
     )
     assert torch.equal(samples["forward"][-1].inputs[0], again["forward"][-1].inputs[0])
 

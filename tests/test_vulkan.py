@@ -15,6 +15,7 @@ from burstport.errors import BurstportError
 from burstport.export.capture import capture
 from burstport.export.graph import arguments, aten, calls, shape
 from burstport.export.lowerings import lower
+from burstport.export.quantization.choice import PLAIN_LAYERS
 from burstport.export.targets import vulkan
 from burstport.runtime import load
 from burstport.runtime.runners.replays import vulkan_graph
@@ -169,6 +170,7 @@ def test_export_and_the_replay_refuse_what_the_stock_partitioner_would_save(tmp_
     options = {"precision": "int8", "calibration": [inputs]} if "fp16" in objection else {"precision": "fp16"}
     unsafe = replace(vulkan.CAPABILITIES, fp16_around_int8=True)
     monkeypatch.setitem(vulkan.TARGETS, TARGET, replace(vulkan.TARGETS[TARGET], lowerings=(), capabilities=unsafe))
+    monkeypatch.setattr("burstport.export.conversion.COMMON_LOWERINGS", PLAIN_LAYERS)
     monkeypatch.setattr(vulkan, "_breaks_rule", lambda *_: False)
     monkeypatch.setattr(vulkan, "MAX_TEXTURE_SIDE", 16_384)
     with pytest.raises(BurstportError, match=f"Cannot export.*{objection}"):
