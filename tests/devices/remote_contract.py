@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +70,11 @@ class Server:
     def unplug(self):
         """End the server and its connections, and leave the runner running."""
         server = psutil.Process(self.process.pid)
-        for process in [server, *(child for child in server.children(recursive=True) if child.name() == server.name())]:
-            process.kill()
+        name = server.name()
+        for process in [server, *server.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):  # the connection of a finished copy may be ending by itself
+                if process.name() == name:
+                    process.kill()
         self.process.wait()
 
     def resize_disk(self, size):
