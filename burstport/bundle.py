@@ -220,6 +220,13 @@ class Bundle:
         """List the files that are not as they were exported, among those whose path starts with `under`."""
         return [name for name in self.manifest.files if name.startswith(under) and not self._is_intact(name)]
 
+    def require_intact(self, under: str = "") -> None:
+        """Raise unless every file whose path starts with `under` is as it was exported."""
+        if changed := self.changed_files(under):
+            raise BurstportError(
+                f"{self.folder / changed[0]} is missing or has changed. Export or copy the bundle again."
+            )
+
     def _is_intact(self, name: str) -> bool:
         path = self.folder / name
         return name in self.manifest.files and path.is_file() and _digest(path) == self.manifest.files[name]

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.fx import Graph, GraphModule, Node
 
 from burstport.bundle import Bundle, TensorSpec, describe_tensors
-from burstport.errors import BurstportError, describe_error, require
+from burstport.errors import describe_error, require
 from burstport.torch_internals import map_tensors
 from burstport.vectors import Case
 
@@ -44,8 +44,7 @@ def compare_layers(
     bundle: Bundle, entry_point: str, case: Case, run: RunOnDevice, say: Callable[[str], object] = lambda _: None
 ) -> list[LayerError]:
     """Return the error of each module's result on `case`, in the order that they run. Pass it to `verify(layers=)`."""
-    if changed := bundle.changed_files("reference/"):
-        raise BurstportError(f"--layers needs {changed[0]}, which is missing or has changed. Export the bundle again.")
+    bundle.require_intact("reference/")
     with converter_settings(), tempfile.TemporaryDirectory(prefix="burstport-") as scratch:
         prober = _Prober(bundle, entry_point, case, run, Path(scratch), say)
         found: dict[int, LayerError] = {}

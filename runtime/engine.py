@@ -108,10 +108,7 @@ def load(folder: str | Path | Bundle, threads: int | None = None) -> LoadedBundl
     """Open a bundle on `threads` threads: by default those that `tune` chose here, or one for each physical core."""
     bundle = Bundle.open(folder)
     for entry in bundle.manifest.entry_points.values():
-        if changed := bundle.changed_files(entry.artifact):
-            raise BurstportError(
-                f"{bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again."
-            )
+        bundle.require_intact(entry.artifact)
     return LoadedBundle(bundle, threads)
 
 

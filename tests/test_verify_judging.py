@@ -60,6 +60,15 @@ def test_a_picture_in_any_encoding_gets_the_picture_gates(name):
     assert problems(found, case, with_noise(0.02), "int8")[0].startswith("PSNR 3")
 
 
+@pytest.mark.parametrize("psnr", [65, 72])
+def test_a_uint8_picture_is_scored_as_it_was_before_rounding(psnr):
+    found = interface(lambda x: (255 * (0.9 * x + 0.013)).round().byte())
+    case = found.cases[1]
+    output = np.uint8(np.rint(255 * (0.9 * case.inputs[0] + 0.013 + 10 ** (-psnr / 20))))
+    (check,) = judge("forward", found.outputs, case, [output], GATES["fp32"])
+    assert check.figures["psnr"] == pytest.approx(psnr, abs=2) and check.problems
+
+
 def test_a_uint8_picture_that_is_truncated_instead_of_rounded_fails():
     found = interface(lambda x: (255 * x).round().byte())
     assert problems(found, found.cases[1], np.uint8(255 * found.cases[1].inputs[0]), "fp32")

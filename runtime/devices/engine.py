@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from burstport.bundle import Bundle, TensorSpec
-from burstport.errors import BurstportError
 
 from ..engine import Method, conform
 from ..runners import TIMED_EVIDENCE, Evidence
@@ -44,10 +43,7 @@ class DeviceEngine:
         threads = self.bundle.tuned_threads(device.machine.chip) if threads is None else threads
         self._plan = Plan(timed=False, threads=threads, timeout=timeout)
         for name, entry in self.bundle.manifest.entry_points.items():
-            if changed := self.bundle.changed_files(entry.artifact):
-                raise BurstportError(
-                    f"{self.bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again."
-                )
+            self.bundle.require_intact(entry.artifact)
             device.check(Artifact.of(self.bundle, name))
         self._streams: dict[str, Stream] = {}  # at most one
         self._last_reply: Reply | None = None

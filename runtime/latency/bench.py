@@ -8,7 +8,6 @@ import numpy as np
 
 from burstport.bundle import Bundle, Entry, is_forward
 from burstport.description import Description
-from burstport.errors import BurstportError
 
 from ..devices import Artifact, Device, Host, Outcome, Plan, run_artifact
 from ..devices.sensors import was_throttled
@@ -41,8 +40,7 @@ def bench(
     plan = Plan(True, iterations, sustained, profile, threads, cores, compute_units, cool_down, timeout)
     bundle, device = Bundle.open(folder), device or Host()
     plan = replace(plan, threads=threads or bundle.tuned_threads(device.machine.chip))
-    if changed := bundle.changed_files():
-        raise BurstportError(f"{bundle.path(changed[0])} is missing or has changed. Export or copy the bundle again.")
+    bundle.require_intact()
     latencies, warnings, judged = {}, [], []
     for name, (case, *_) in find_cases(bundle, inputs).items():
         outcome = run_artifact(device, Artifact.of(bundle, name), [case.inputs], plan, say)

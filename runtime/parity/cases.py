@@ -27,8 +27,7 @@ class ReferenceEngine:
     fixed_size = True
 
     def __init__(self, bundle: Bundle) -> None:
-        if changed := bundle.changed_files("reference/"):
-            raise BurstportError(f"{bundle.folder / changed[0]} is missing or has changed. Export the bundle again.")
+        bundle.require_intact("reference/")
         self.description = bundle.manifest.description
         self.methods = {
             name: load_reference(bundle.path(e.reference)) for name, e in bundle.manifest.entry_points.items()

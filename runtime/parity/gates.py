@@ -101,10 +101,10 @@ def _before_rounding(actual: np.ndarray, expected: np.ndarray, level: float) -> 
     """Estimate a picture as it was before the network rounded it to whole levels.
 
     An error of e levels, however small, moves a share e of the values by one whole level. So the first level of each
-    difference counts as that share, and a picture that is off by one everywhere still counts in full.
+    difference counts as √e, which gives an RMS error of e, and a picture that is off by one everywhere counts in full.
     """
     direction = np.sign(np.rint((actual - expected) / level))
-    return actual - direction * np.float32(level * (1 - np.count_nonzero(direction) / direction.size))
+    return actual - direction * np.float32(level * (1 - np.sqrt(np.count_nonzero(direction) / direction.size)))
 
 
 def measure(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> dict[str, float]:

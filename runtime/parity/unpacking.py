@@ -23,8 +23,7 @@ INDEX_VERSION = 1
 def unpack_vectors(folder: str | Path | Bundle, output: str | Path, cases: Sequence[str] = ()) -> Path:
     """Write each tensor of each golden case, or of `cases`, as raw little-endian bytes, and the inputs as an .npz."""
     bundle, output = Bundle.open(folder), Path(output)
-    if changed := bundle.changed_files("golden/"):
-        raise BurstportError(f"{bundle.folder / changed[0]} is missing or has changed. Export the bundle again.")
+    bundle.require_intact("golden/")
 
     def replaces_nothing() -> list[str]:
         if output.is_dir() and visible_entries(output):
