@@ -17,6 +17,7 @@ _QNN_PASSES = "executorch.backends.qualcomm._passes"
 # Our name for each, and where ExecuTorch keeps it.
 LOCATIONS = {
     "deserialize_pte_binary": "executorch.exir._serialize._program:deserialize_pte_binary",
+    "default_decomposition_table": "executorch.exir.tracer:_default_decomposition_table",
     "edge_ops": "executorch.exir.dialects._ops:ops.edge",
     "get_operator_names": f"{_BINDINGS}:_get_operator_names",
     "load_for_executorch": f"{_BINDINGS}:_load_for_executorch",
@@ -46,6 +47,13 @@ def unchecked_edge_config(preserve_ops: Sequence[Any] = ()) -> Any:
     from executorch.exir import EdgeCompileConfig
 
     return EdgeCompileConfig(_check_ir_validity=False, preserve_ops=list(preserve_ops))
+
+
+def edge_verifier(config: Any) -> Any:
+    """The class that marks an `ExportedProgram` as being in the Edge dialect."""
+    from executorch.exir.verification.verifier import EXIREdgeDialectVerifier
+
+    return EXIREdgeDialectVerifier(edge_compile_config=config, class_only=True, preserve_ops=config.preserve_ops)
 
 
 @contextmanager

@@ -16,7 +16,10 @@ def psnr(a: np.ndarray, b: np.ndarray, peak: float = 1.0) -> float:
     """Peak signal-to-noise ratio in dB, of arrays of any one shape. NaN if either holds a NaN."""
     if a.shape != b.shape:
         raise ValueError(f"Cannot compare shapes {a.shape} and {b.shape}.")
-    error = float(np.mean(np.square(np.subtract(a, b, dtype=np.float64)))) / peak**2
+    if a.dtype == b.dtype == np.float32 and 0 < a.size < 2**31:  # in one pass, which adds up in float64
+        error = cv2.norm(a.reshape(1, -1), b.reshape(1, -1), cv2.NORM_L2SQR) / a.size / peak**2
+    else:
+        error = float(np.mean(np.square(np.subtract(a, b, dtype=np.float64)))) / peak**2
     return PSNR_CEILING if error == 0 else min(-10 * math.log10(error), PSNR_CEILING)
 
 

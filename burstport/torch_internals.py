@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.fx import GraphModule
+    from torch.export import ExportedProgram
+    from torch.fx import Graph, GraphModule
 
 PYTREE_LOGGER = "torch.utils._pytree"
 
@@ -54,6 +55,39 @@ def fake_tensor_mode() -> AbstractContextManager[Any]:
     from torch._subclasses import FakeTensorMode
 
     return FakeTensorMode()
+
+
+def fake_like(tensor: "Tensor", mode: Any) -> "Tensor":
+    """A contiguous tensor of a `fake_tensor_mode`, with this one's shape and dtype."""
+    import torch
+    from torch._subclasses import FakeTensor
+
+    return FakeTensor(mode, torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), torch.device("cpu"))
+
+
+def assemble_program(graph: "Graph", buffers: Mapping[str, "Tensor"], verifier: Any = None) -> "ExportedProgram":
+    """Wrap a functional graph with no tracing. `buffers` holds the values of its first inputs, by name."""
+    from torch import nn
+    from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
+    from torch.export import graph_signature as specs
+    from torch.utils._pytree import tree_structure
+
+    names = [node.name for node in graph.find_nodes(op="placeholder")]
+    results: Any = graph.output_node().args[0]
+    signature = specs.ExportGraphSignature(
+        [
+            specs.InputSpec(specs.InputKind.BUFFER, specs.TensorArgument(name), name, persistent=True)
+            if name in buffers
+            else specs.InputSpec(specs.InputKind.USER_INPUT, specs.TensorArgument(name), None)
+            for name in names
+        ],
+        [specs.OutputSpec(specs.OutputKind.USER_OUTPUT, specs.TensorArgument(node.name), None) for node in results],
+    )
+    arguments: Any = (0,) * (len(names) - len(buffers)), {}
+    call = ModuleCallSignature([], [], tree_structure(arguments), tree_structure([0] * len(results)))
+    return ExportedProgram(
+        nn.Module(), graph, signature, dict(buffers), {}, [ModuleCallEntry("", call)], verifiers=verifier and [verifier]
+    )
 
 
 def trace_operators(

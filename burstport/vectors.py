@@ -106,13 +106,18 @@ def _pack(name: str, array: np.ndarray, rounding: Rounding | None) -> dict[str, 
         return {name: array}
     integers, peak = _quantize(array, rounding)
     max_error = float(np.abs(_dequantize(integers, peak, rounding) - array).max())
-    data, axes = _deflate(integers), 0
+    forms = [integers]
     for axis in range(1, min(MAX_DIFFERENCED_AXES, array.ndim) + 1):  # smooth pictures gain by each; noise by none
-        integers = np.diff(integers, axis=-axis, prepend=np.int32(0))
-        if len(trial := _deflate(integers)) < len(data):
-            data, axes = trial, axis
+        forms.append(np.diff(forms[-1], axis=-axis, prepend=np.int32(0)))
+    axes = int(np.argmin([len(_deflate(_excerpts(form))) for form in forms]))
+    data = _deflate(forms[axes])
     header = TypeAdapter(_Header).dump_json(_Header(list(array.shape), rounding, peak, axes, max_error))
     return {f"{name}.header": np.frombuffer(header, np.uint8), f"{name}.packed": np.frombuffer(data, np.uint8)}
+
+
+def _excerpts(integers: np.ndarray) -> np.ndarray:
+    """Runs of values from all over a large array, which deflate about as well as the whole."""
+    return integers.ravel()[: integers.size // 1024 * 1024].reshape(-1, 1024)[::13]
 
 
 def _unpack(name: str, arrays: Mapping[str, np.ndarray]) -> tuple[np.ndarray, float]:

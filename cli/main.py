@@ -1,5 +1,6 @@
 """The `burstport` command. Each command imports its stage only when it runs, so that --help is instant."""
 
+import gc
 import importlib.metadata
 import logging
 import sys
@@ -50,3 +51,5 @@ def main() -> None:
             raise
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or Python spends a second on its way out, looking for garbage among PyTorch's objects

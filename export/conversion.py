@@ -9,6 +9,7 @@ from pathlib import Path
 
 from torch.fx import GraphModule
 
+from burstport.allocator import keeping_freed_memory
 from burstport.bundle import TensorSpec, is_forward
 from burstport.vectors import Case
 
@@ -74,7 +75,7 @@ def converter_settings() -> Iterator[None]:
     logging.disable(max(log_level, logging.WARNING))
     gc.set_threshold(200_000, 20, 20)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), keeping_freed_memory():
             yield
     finally:
         logging.disable(log_level)

@@ -215,6 +215,11 @@ def tidy(program: GraphModule) -> None:
     program.recompile()
 
 
+def copy_of_output(node: Node) -> tuple[Any, tuple[Any, ...]]:
+    """The operator and arguments of a copy that no converter removes."""
+    return (aten.logical_or.default, (node, node)) if dtype(node) == torch.bool else (aten.mul.Scalar, (node, 1))
+
+
 def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
     """Make the `ExportedProgram` that converters take. Its outputs are contiguous, as runners read their bytes."""
     graph = Graph()
@@ -229,10 +234,7 @@ def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
     def own_tensor(node: Node) -> Node:
         """Core ML names its inputs and outputs by their tensors, so no two may be the same one."""
         if node in named:
-            copy = (
-                (aten.logical_or.default, (node, node)) if dtype(node) == torch.bool else (aten.mul.Scalar, (node, 1))
-            )
-            node = graph.call_function(*copy)
+            node = graph.call_function(*copy_of_output(node))
         named.add(node)
         return graph.call_function(aten.contiguous.default, (node,))
 

@@ -51,6 +51,21 @@ def test_subclasses_fake_tensor_mode():
         assert torch.empty(2**20, 2**20).sum(0).shape == (2**20,)  # 4 TB, if it were real
 
 
+def test_subclasses_fake_tensor():
+    fake = torch_internals.fake_like(torch.ones(2, 3, dtype=torch.half).T, torch_internals.fake_tensor_mode())
+    assert (fake.shape, fake.stride(), fake.dtype, fake.device.type) == ((3, 2), (2, 1), torch.half, "cpu")
+
+
+def test_pytree_tree_structure():
+    graph, mode = torch.fx.Graph(), torch_internals.fake_tensor_mode()
+    nodes = [graph.placeholder("weight"), graph.placeholder("x")]
+    graph.output((total := graph.call_function(aten.add.Tensor, tuple(nodes)),))
+    for node in (*nodes, total):
+        node.meta["val"] = torch_internals.fake_like(torch.ones(2), mode)
+    program = torch_internals.assemble_program(graph, {"weight": torch.tensor([1.0, 2.0])})
+    assert program.module()(torch.ones(2))[0].tolist() == [2, 3]
+
+
 def test_make_fx_allow_non_fake_inputs():
     own = torch.ones(2)
     traced = torch_internals.trace_operators(lambda x: x.neg() * own, [torch.empty(2)], {aten.neg.default: torch.abs})

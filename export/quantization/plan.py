@@ -173,8 +173,7 @@ class PrecisionPlan:
         layers = list(chosen)
         missed = gate.missed(simulate(layers)) if gate and layers else []
         if missed and observed:  # they may clip, so the ranges take them in
-            judged = [tuple(map(torch.from_numpy, case.inputs)) for case in missed]
-            self._histograms = Histograms([*self._inputs, *judged])
+            self._histograms.samples += [tuple(map(torch.from_numpy, case.inputs)) for case in missed]
             self._histograms.gather(program, observed)
             simulated.cache_clear()
 

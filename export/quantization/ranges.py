@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
@@ -38,18 +40,29 @@ class Histograms:
     """Each tensor's histograms on the calibration inputs. They are kept by node name, to serve graph copies."""
 
     def __init__(self, samples: Sequence[Inputs]) -> None:
-        self.samples = samples
+        self.samples = list(samples)
         self._bins: dict[str, list[Tensor]] = {}
+        self._ranges: dict[tuple[object, ...], tuple[float, float]] = {}
 
     def gather(self, program: GraphModule, tensors: Iterable[Node]) -> None:
-        missing = {node for node in tensors if node.name not in self._bins}
+        """Take the histograms that these tensors lack. `samples` may have grown since the last call."""
+        counts = {node: self._bins.setdefault(node.name, []) for node in tensors}
+        for at, inputs in enumerate(self.samples):
+            missing = {node: bins for node, bins in counts.items() if len(bins) == at}
 
-        def count(node: Node, x: Tensor) -> None:
-            if node in missing:
-                self._bins.setdefault(node.name, []).append(histogram(x))
+            def count(node: Node, x: Tensor, missing: dict[Node, list[Tensor]] = missing) -> None:
+                if node in missing:
+                    missing[node].append(histogram(x))
 
-        for inputs in self.samples if missing else ():
-            watch(program, inputs, count)
+            if missing:
+                watch(program, inputs, count)
+
+    def best_range(self, tensors: Sequence[Node], *, symmetric: bool) -> tuple[float, float]:
+        """The range for a group of tensors that share one. A search asks for each many times."""
+        key = (*(node.name for node in tensors), len(self.samples), symmetric)
+        if key not in self._ranges:
+            self._ranges[key] = best_range(self.of(tensors), symmetric=symmetric)
+        return self._ranges[key]
 
     def of(self, tensors: Iterable[Node]) -> list[Tensor]:
         return [bins for node in tensors for bins in self._bins[node.name]]
@@ -60,7 +73,12 @@ def histogram(x: Tensor) -> Tensor:
     low, high = (end.item() for end in x.aminmax())
     if not high - low < torch.inf:
         raise BurstportError("A calibration input makes NaN or infinity inside the network. Leave that input out.")
-    shares = torch.histc(x, BINS, low, high).cpu() / x.numel()
+    if x.is_cpu and x.dtype == torch.float32 and high - low > MIN_SCALE:  # OpenCV counts several times as fast
+        values, past = x.detach().reshape(1, -1).numpy(), float(np.nextafter(np.float32(high), np.float32(np.inf)))
+        counts = torch.from_numpy(cv2.calcHist([values], [0], None, [BINS], [low, past])).flatten()
+    else:
+        counts = torch.histc(x, BINS, low, high).cpu()
+    shares = counts / x.numel()
     return torch.stack([torch.linspace(low, high, BINS), shares])[:, shares > 0]
 
 
@@ -90,7 +108,7 @@ def choose_qparams(
     symmetric = capabilities.activations == "symmetric"
     group_of = {node: at for at, group in enumerate(region.shared) for node in group}
     histograms.gather(program, group_of)
-    ranges = [best_range(histograms.of(group), symmetric=symmetric) for group in region.shared]
+    ranges = [histograms.best_range(group, symmetric=symmetric) for group in region.shared]
     scales = [max((high - low) / (254 if symmetric else 255), MIN_SCALE) for low, high in ranges]
 
     # Integer kernels rescale by a limited factor, which a branch that is dead or switched off would exceed.

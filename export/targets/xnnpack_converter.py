@@ -16,7 +16,7 @@ from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPr
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNConvert, XNode
 from executorch.backends.xnnpack.utils.quant_utils import is_dequant, is_quant, is_tagged_as_implicit_q_dq
-from executorch.exir import EdgeProgramManager, to_edge
+from executorch.exir import EdgeProgramManager
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
@@ -26,14 +26,14 @@ from burstport.executorch_internals import (
     ChannelsLastPass,
     XNNPACKPassManager,
     edge_ops,
-    unchecked_edge_config,
     xnnpack_pass_manager,
 )
 from burstport.torch_internals import quantized_operators
 
-from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy, to_exported_program
+from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
 from ..lowerings.layouts import Permute, chain_ending_at, fuse_permutes
 from ..quantization.layers import numel, source_of
+from .edge import LiftedGraph, without_retracing
 
 _FLOATS = {torch.float16, torch.float32}
 _QUANTIZED = quantized_operators()
@@ -46,7 +46,7 @@ VIEW, PERMUTE, RELAYOUT = (
 )
 MOVES = (VIEW, PERMUTE, RELAYOUT)
 
-# Each pass traces the whole graph again. These run only if an operator's name holds one of their words.
+# Each pass goes through the whole graph several times. These run only if an operator's name holds one of their words.
 TRIGGERS = {
     "XNNPACKRemoveCloneOpsTransform": ("clone",),
     "DimOrderOpsRevertPass": ("dim_order",),
@@ -54,7 +54,7 @@ TRIGGERS = {
     "ConvertToLinearPass": (".mm.", ".addmm."),
     "PropagateCustomMetaPass": (),
     "ConvertToSDPAPass": (),  # already lowered
-    "ConstPropPass": ("quantize",),
+    "ConstPropPass": (),  # already folded
     "FuseBatchNormPass": ("batch_norm",),
     "DecomposeBatchNorm": ("batch_norm",),
     "FuseActivationPass": ("relu", "hardtanh"),
@@ -67,15 +67,15 @@ TRIGGERS = {
 
 
 def delegate(program: GraphModule) -> EdgeProgramManager:
-    """Partition and lower `program`, which is mutated. `to_edge_transform_and_lower` would decompose it twice more."""
+    """Partition and lower `program`, which is mutated."""
     _insert_own_operators(program)
-    exported = to_exported_program(program)
+    lifted = LiftedGraph(program)
+    exported = lifted.exported()
     partitioner = InOrderPartitioner([*ALL_PARTITIONER_CONFIGS, CastConfig, ChannelsLastConfig])
     whole, is_taken = partitioner.ops_to_not_decompose(exported)
     refused = {node.target for node in exported.graph.nodes if node.target in whole and not is_taken(node)}
-    config = unchecked_edge_config([op for op in whole if op not in refused])
     with xnnpack_pass_manager(LeanPasses):
-        edge = to_edge(exported, compile_config=config)
+        edge = lifted.to_edge([op for op in whole if op not in refused])
         _drop_clones(edge.exported_program().graph_module)
         return edge.to_backend(partitioner)
 
@@ -126,9 +126,8 @@ class LeanPasses(XNNPACKPassManager):
 
     def transform(self) -> ExportedProgram:
         names = " ".join({getattr(node.target, "__name__", "") for node in self.exported_program.graph.nodes})
-        self.passes: list[Any] = [
-            step for step in self.passes if any(word in names for word in TRIGGERS.get(step.__name__, ("",)))
-        ]
+        needed = [step for step in self.passes if any(word in names for word in TRIGGERS.get(step.__name__, ("",)))]
+        self.passes: list[Any] = list(map(without_retracing, needed))
         program = super().transform()
         fuse_transposes(program.graph)
         return program
