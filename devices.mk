@@ -8,7 +8,8 @@ PARTS_qemu = native arm
 PARTS_adb = native adb
 PARTS_ssh = native ssh
 PARTS_swift = swift
-DEVICE_TESTS = native qemu adb ssh swift
+PARTS_mesa = mesa
+DEVICE_TESTS = native qemu adb ssh swift mesa
 
 define test_with_real_parts
 	.ci/devices/install "$(BURSTPORT_TEST_TOOLS)" confinement $(sort $(foreach name,$(1),$(PARTS_$(name))))

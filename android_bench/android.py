@@ -10,7 +10,7 @@ from pathlib import Path
 from burstport.errors import BurstportError
 from burstport.machine import Machine
 
-from ..runtime.devices import native, protocol, sensors
+from ..runtime.devices import benchmark_tool, native, protocol, sensors
 from ..runtime.devices.device import ANSWER_SECONDS, TRANSFER_SECONDS, Attached, choose, examine
 from ..runtime.devices.protocol import Condition, Request
 from ..runtime.devices.remote import ShellDevice
@@ -72,7 +72,11 @@ class Android(ShellDevice):
         self._copy("push", *(job / name for name in names), f"{self.folder(job)}/")
 
     def fetch(self, job: Path) -> None:
-        self._copy("pull", *(f"{self.folder(job)}/{name}" for name in (protocol.REPLY, protocol.OUTPUTS)), job)
+        tool = benchmark_tool.tool_for(Request.read(job).target)
+        names = [benchmark_tool.LOG] if tool else [protocol.REPLY, protocol.OUTPUTS]
+        self._copy("pull", *(f"{self.folder(job)}/{name}" for name in names), job)
+        if tool:
+            benchmark_tool.write_reply(tool, job)
 
     def _copy(self, *arguments: str | Path) -> None:
         done = run_tool([*self.adb, *arguments], TRANSFER_SECONDS)

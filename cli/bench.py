@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..runtime.results import Benchmark, Latency
 
 OPERATORS_SHOWN = 10
+CLOCKS = {"gpu": ", by the GPU's clock and without transfers", "tool": ", each the mean of one launch of the tool"}
 
 
 def register(app: typer.Typer) -> None:
@@ -109,7 +110,7 @@ def _print_benchmark(result: "Benchmark") -> None:
 
 
 def _print_latency(name: str, latency: "Latency") -> None:
-    clock = ", by the GPU's clock and without transfers" if latency.clock == "gpu" else ""
+    clock = CLOCKS.get(latency.clock, "")
     results.print(
         f"\n{name}: median {latency.median_ms:.2f} ms, p90 {latency.p90_ms:.2f} ms, spread {latency.spread:.1%} "
         f"over {len(latency.runs_ms)} runs{clock}\n"

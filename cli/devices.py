@@ -131,7 +131,7 @@ def describe_result(result: "Result") -> str:
 
 
 def describe_plan(plan: dict[str, int]) -> str:
-    return "Core ML's operators: " + ", ".join(f"{count} on {unit}" for unit, count in sorted(plan.items()))
+    return "Operators: " + ", ".join(f"{count} on {unit}" for unit, count in sorted(plan.items()))
 
 
 def print_notes(result: "Result", bundle: Path) -> None:

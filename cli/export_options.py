@@ -13,7 +13,7 @@ Model = Annotated[
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The bundle's folder.")]
 TargetName = Annotated[
-    str, typer.Option(help="executorch, onnx, coreml, tensorrt, or executorch-vulkan, -qnn or -coreml.")
+    str, typer.Option(help="executorch, onnx, coreml, coreai, litert, tensorrt, or executorch-vulkan, -qnn or -coreml.")
 ]
 Precision = Annotated[
     str | None, typer.Option(help="fp32, fp16, int8 or int8-weights. Default: fp32, where the target has it.")

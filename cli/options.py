@@ -24,7 +24,9 @@ DeviceName = Annotated[
     str, typer.Option("--device", help="host, android[:SERIAL], ios[:UDID], ssh:[USER@]HOST, or qemu to verify.")
 ]
 Cores = Annotated[str | None, typer.Option(help="The CPU cores to keep to, such as 4-7 or 0,2. Linux and Android.")]
-ComputeUnits = Annotated[str, typer.Option(help="Core ML's: all, cpu, cpu-gpu or cpu-neural-engine.")]
+ComputeUnits = Annotated[
+    str, typer.Option(help="For coreml: all, cpu, cpu-gpu or cpu-neural-engine. For litert: cpu or gpu.")
+]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="When the runner gives up. Default: 600, or 1800 for TensorRT.")
 ]

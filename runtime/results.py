@@ -114,7 +114,7 @@ class Latency:
     median_ms: float
     p90_ms: float
     spread: float  # interquartile range over the median
-    clock: str  # "wall", or "gpu": between the GPU's own events, without the transfers
+    clock: str  # "wall"; "gpu", between its own events and without transfers; or "tool", a mean for each launch
     noisy: bool
     throttled: bool
     slowdown: float | None  # of a sustained run: its last tenth against its first
@@ -123,7 +123,7 @@ class Latency:
     multiply_adds_per_second: float
     energy: Energy | None
     conditions: list[Condition]  # before, during and after the runs
-    compute_plan: dict[str, int]  # how many operators Core ML gives to each unit
+    compute_plan: dict[str, int]  # how many operators the runtime gives to each unit
     operators_ms: dict[str, float]  # slowest first, from a separate run with the profiler on
     runs_ms: list[float]
 

@@ -60,6 +60,42 @@ def _from_mil(function):
     return {op.weight.shape[0]: _precision(stored(op.x), stored(op.weight)) for op in layers}
 
 
+def from_core_ai(artifact):
+    from coreai.authoring import AIModelAsset
+
+    text = str(AIModelAsset.load(artifact).program)
+    lines = re.findall(r"(%\w+) = coreai\.([\w.]+)(.*)tensor<((?:\d+x)*)(\w+)>$", text, re.MULTILINE)
+    made = {name: (op, re.findall(r"%\w+", rest), sizes.split("x")[:-1], kind) for name, op, rest, sizes, kind in lines}
+    compressed = {"dequantize": "int8", "blockwise_shift_scale": "int8", "lut_to_dense": "palette"}
+
+    def stored(name):
+        if name not in made:  # an input
+            return "float32"
+        op, operands, _, kind = made[name]
+        if op in ("pad", "reshape", "transpose", "expand_dims"):
+            return stored(operands[0])
+        return compressed.get(op) or kind.replace("f", "float")
+
+    layers = [line for line in made.values() if line[0].endswith(("conv2d", "matmul"))]
+    return {int(sizes[1 if op == "conv2d" else -1]): _precision(*map(stored, xs[:2])) for op, xs, sizes, _ in layers}
+
+
+def from_litert(artifact):
+    """A GPU chooses the type of float activations, so a float layer goes by how its weights are stored."""
+    from ai_edge_litert.schema_py_generated import TensorType
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    model = flatbuffer_utils.read_model(str(artifact))
+    graph, names = model.subgraphs[0], {code: name.lower() for name, code in vars(TensorType).items() if name.isupper()}
+    steps = [(flatbuffer_utils.opcode_to_name(model, op.opcodeIndex), op) for op in graph.operators]
+    expanded = {op.outputs[0]: op.inputs[0] for kind, op in steps if kind == "DEQUANTIZE"}
+    found = {}
+    for op in (op for kind, op in steps if kind in ("CONV_2D", "FULLY_CONNECTED")):
+        source, weights = graph.tensors[op.inputs[0]], graph.tensors[expanded.get(op.inputs[1], op.inputs[1])]
+        found[weights.shape[0]] = FLOATS.get(names[weights.type]) or _precision(names[source.type], names[weights.type])
+    return found
+
+
 def _from_program(artifact, read_delegate):
     """Read a .pte: each delegate's layers, and those that run on the CPU."""
     from executorch.exir import schema
@@ -133,6 +169,8 @@ READERS = {
     "executorch-vulkan": from_vulkan,
     "executorch-coreml": from_core_ml_delegate,
     "coreml": from_core_ml,
+    "coreai": from_core_ai,
+    "litert": from_litert,
     "onnx": from_onnx,
     "tensorrt": from_onnx,
 }

@@ -20,7 +20,7 @@ def run_graphs(log, first, graphs, *targets):
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
-@pytest.mark.parametrize("target", ["executorch", "onnx", "coreml"])
+@pytest.mark.parametrize("target", ["executorch", "onnx", "coreml", "coreai", "litert"])
 def test_random_graphs_match_eager_pytorch(target, tmp_path):
     records = run_graphs(tmp_path / "log", 10, 8, target)
     assert [(x["precision"], x["kind"]) for x in records] == [("fp32", "right")] * 6 + [("fp16", "right")] * 2

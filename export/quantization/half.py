@@ -32,13 +32,26 @@ def tag_for_whole_graph(program: GraphModule, samples: Sequence[Inputs]) -> None
     This must follow the lowerings, since they leave no positions in sampling whose offsets are bounded.
     """
     reasons = dict.fromkeys(find_too_large(program, samples), OVERFLOW)
-    for node, reason in find_protected(program).items():
+    protected = find_protected(program)
+    for node, reason in protected.items():
         if reason in (POSITIONS, INDICES) and not mixes_learned(node):
             reasons[node] = reason
+    for node in calls(program, aten.sub.Tensor):  # a position less its floor, which needs every digit of both
+        paths = [_back_through_moves(x, reasons) for x in node.all_input_nodes]
+        if len(paths) == 2 and all(protected.get(path[-1]) == INDICES and path[-1] in reasons for path in paths):
+            reasons |= dict.fromkeys([node, *paths[0][:-1], *paths[1][:-1]], INDICES)
     for node in calls(program):  # an integer or boolean result stays with the node that it comes from
         if not is_float(node) and (source := next((x for x in node.all_input_nodes if x in reasons), None)):
             reasons.setdefault(node, reasons[source])
     _tag(program, reasons)
+
+
+def _back_through_moves(node: Node, stops: Collection[Node]) -> list[Node]:
+    """`node`, and what it was reshaped or permuted from, as far as the first of `stops`."""
+    path = [node]
+    while path[-1] not in stops and path[-1].target in (aten.reshape.default, aten.permute.default):
+        path.append(path[-1].all_input_nodes[0])
+    return path
 
 
 def _tag(program: GraphModule, fp32_reasons: dict[Node, str]) -> None:

@@ -13,6 +13,8 @@ TARGET_MODULES = {
     "executorch-qnn": "qnn",
     "executorch-coreml": "coreml",
     "coreml": "coreml",
+    "coreai": "coreai",
+    "litert": "litert",
     "onnx": "onnx",
     "tensorrt": "tensorrt",
 }

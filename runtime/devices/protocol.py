@@ -158,9 +158,9 @@ class Reply:
     threads: int | None = None
     evidence: Evidence | None = None  # None for the real runtime, whose evidence is the device's
     unchecked: str | None = None  # what a replay did not check
-    clock: str = "wall"  # or "gpu": between the GPU's own events, without the transfers
+    clock: str = "wall"  # or "gpu", between its own events and without transfers; or "tool", see benchmark_tool.py
     operators_ms: dict[str, float] = field(default_factory=dict)
-    compute_plan: dict[str, int] = field(default_factory=dict)  # how many operators Core ML gives to each unit
+    compute_plan: dict[str, int] = field(default_factory=dict)  # how many operators the runtime gives to each unit
     conditions: list[Condition] = field(default_factory=list)  # from a runner whose driver cannot look meanwhile
 
 

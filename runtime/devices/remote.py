@@ -12,7 +12,7 @@ from typing import IO
 from burstport.errors import BurstportError
 
 from ..runners import import_named, target_runtime
-from . import native
+from . import benchmark_tool, native
 from .device import ANSWER_SECONDS, Device, RunnerExit
 from .job_folder import JOB_NAME, is_abandoned
 from .plan import Artifact
@@ -50,6 +50,8 @@ class ShellDevice(Device):
         return f"{self.root}/{job.name}"
 
     def describe_runner(self, target: str) -> str:
+        if tool := benchmark_tool.tool_for(target):
+            return f"{tool.name} at {tool.find(self.platform)}, for `bench` only"
         return native.find_build(self.platform, target).describe()
 
     def has_profiler_build(self, target: str) -> bool:
@@ -105,6 +107,9 @@ class ShellDevice(Device):
         return self.kind is not None and target_runtime(target).workers.get(self.kind) == "cpp"
 
     def _add_native_runner(self, job: Path, request: Request) -> None:
+        if tool := benchmark_tool.tool_for(request.target):
+            benchmark_tool.add_to_job(tool, self.platform, job, request)
+            return
         source = native.runner_folder(self.platform)
         if request.profile and native.has_profiler_build(self.platform):
             source /= native.PROFILER
@@ -113,7 +118,8 @@ class ShellDevice(Device):
     def _runner_command(self, request: Request) -> str:
         # Qualcomm's NPU loads its own half of the runtime from ADSP_LIBRARY_PATH.
         libraries = 'LD_LIBRARY_PATH="$PWD/runner" ADSP_LIBRARY_PATH="$PWD/runner"'
-        return f"env {libraries} runner/{native.PROGRAM} ."
+        interpreter = "sh " if benchmark_tool.tool_for(request.target) else ""
+        return f"env {libraries} {interpreter}runner/{native.PROGRAM} ."
 
     def _metered(self, command: str, request: Request) -> str:
         """Wrap the runner's command in a power meter's, where the device has one."""

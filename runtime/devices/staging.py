@@ -27,6 +27,11 @@ def make_request(device: Device, artifact: Artifact, cases: Cases, plan: Plan) -
     runtime = target_runtime(artifact.target)
     if plan.timed and device.evidence not in TIMED_EVIDENCE:
         raise BurstportError(f"{device.name} is {device.evidence}, so it gives no latency. Use it to verify only.")
+    if not plan.timed and device.kind and runtime.workers.get(device.kind) == "tool":
+        raise BurstportError(
+            f"On {device.name}, a bundle for {artifact.target} can only be timed, since its runtime's benchmark tool "
+            "returns no outputs. Use `burstport bench` there, and leave out --device here."
+        )
     _check_compute_units(artifact.target, plan.compute_units)
     if len({tuple((x.dtype, x.shape) for x in case) for case in cases}) != 1:
         raise BurstportError("Give at least one case, and the same shapes and types in every case.")

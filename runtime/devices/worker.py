@@ -55,17 +55,13 @@ def describe_runner(target: str, *, hardware_only: bool) -> str:
 def serve(job: Path, request: Request, announce: Announce = lambda _: None) -> None:
     started = time.perf_counter()
     runner_type: Any = find_runner(request.target, hardware_only=bool(request.hardware_only))
-    is_real = runner_type.evidence in TIMED_EVIDENCE
-    if request.hardware_only and not is_real:
-        raise BurstportError(
-            f"A bundle for {request.target} is only {runner_type.evidence} there ({runner_type.runtime}), and so has "
-            "no latency. Choose its target hardware with --device."
-        )
+    _check_evidence(runner_type, request)
     cases, threads = request.read_cases(job), request.threads or _usable_cores()
     options = {} if request.compute_units == "all" else {"compute_units": request.compute_units}
     resident, loading = _memory()[0], time.perf_counter()
     runner = runner_type(job / request.artifact, threads, **options)
     load_ms, has_own_clock = _ms_since(loading), hasattr(runner, "last_run_ms")
+    _check_evidence(runner, request)  # only now may it know that its GPU is a software one
     while True:
         outputs, wall_ms, cases_ms = [], [], []
         for inputs in cases:
@@ -87,7 +83,7 @@ def serve(job: Path, request: Request, announce: Announce = lambda _: None) -> N
             timing_began=began - started,
             timing_ended=ended - started,
             threads=threads,
-            evidence=None if is_real else runner.evidence,
+            evidence=None if runner.evidence in TIMED_EVIDENCE else runner.evidence,
             unchecked=getattr(runner, "unchecked", None),
             clock="gpu" if has_own_clock else "wall",
             operators_ms=runner.profile(cases[0]) if request.profile else {},
@@ -97,6 +93,14 @@ def serve(job: Path, request: Request, announce: Announce = lambda _: None) -> N
         if not request.idle_timeout:
             return
         cases = replace(request, cases=_wait_for_batch(job, request, announce)).read_cases(job)
+
+
+def _check_evidence(runner: Any, request: Request) -> None:
+    if request.hardware_only and runner.evidence not in TIMED_EVIDENCE:
+        raise BurstportError(
+            f"A bundle for {request.target} is only {runner.evidence} there ({runner.runtime}), and so has "
+            "no latency. Choose its target hardware with --device."
+        )
 
 
 def _time_runs(

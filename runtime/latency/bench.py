@@ -45,7 +45,11 @@ def bench(
     for name, (case, *_) in find_cases(bundle, inputs).items():
         outcome = run_artifact(device, Artifact.of(bundle, name), [case.inputs], plan, say)
         latencies[name] = summarize(outcome, bundle.entry(name), sustained=bool(sustained))
-        checks = judge(name, bundle.entry(name).outputs, case, outcome.outputs[0], gate_of(bundle))
+        if outcome.reply.clock == "tool":
+            checks = []
+            warnings += [f"{name}: {outcome.reply.unchecked}"]
+        else:
+            checks = judge(name, bundle.entry(name).outputs, case, outcome.outputs[0], gate_of(bundle))
         judged += checks
         wrong = [
             f"Its output {c.output} is wrong here: {c.problems[0]}. See `burstport verify`."

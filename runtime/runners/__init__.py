@@ -25,7 +25,7 @@ Evidence = Literal["device", "host", "emulated", "replayed", "unverified"]
 TIMED_EVIDENCE = ("device", "host")  # nothing else is given a latency
 
 DeviceKind = Literal["android", "ios", "ssh", "qemu"]
-Worker = Literal["python", "cpp", "swift"]  # the program that serves a job on a device
+Worker = Literal["python", "cpp", "swift", "tool"]  # the program that serves a job on a device
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class TargetRuntime:
     integer_dtype: str | None = None  # the one type that it takes for integers and booleans, if it has only one
     build_flag: str | None = None  # the option of `build-runner` that adds its delegate to the C++ runner
     compatibility_check: str | None = None  # compares what an artifact was built with to what the device has
+    benchmark_tool: str | None = None  # the runtime's own, for a "tool" worker. It times, and returns no outputs
 
 
 _COMPUTE_UNITS = ("all", "cpu", "cpu-gpu", "cpu-neural-engine")
@@ -67,6 +68,14 @@ RUNTIMES = {
         {"ios": "swift"},
         compute_units=_COMPUTE_UNITS,
         integer_dtype="int32",
+    ),
+    "coreai": TargetRuntime(("coreai:CoreAIRunner",), checked_at_export=True),
+    "litert": TargetRuntime(
+        ("litert:LiteRTRunner",),
+        {"android": "tool"},
+        checked_at_export=True,
+        compute_units=("all", "cpu", "gpu"),
+        benchmark_tool="litert_benchmark:BenchmarkModel",
     ),
     "onnx": TargetRuntime(("onnx:OnnxRunner",), {"ssh": "python"}, checked_at_export=True),
     "tensorrt": TargetRuntime(

@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 import stand_ins
 from remote_contract import RemoteContract, Server, wait_for
 from stand_ins import write_tool
 
 from burstport.android_bench import Android
-from burstport.runtime.devices import native, sensors
+from burstport.runtime.devices import Artifact, Plan, native, run_artifact, sensors
 
 ADDRESS = "127.0.0.1:7555"
 
@@ -74,6 +75,14 @@ class TestAndroid(RemoteContract):
         assert [(c["temperature_c"], c["battery_percent"]) for c in conditions] == [(38.5, 85)] * 2
         listed = json.loads(burstport("devices", "--json")[1])["devices"]
         assert [device["problem"] for device in listed if device["name"] == self.device] == [None]
+
+    def test_a_runtimes_own_benchmark_tool(self, server, tmp_path, monkeypatch):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        stand_ins.write_benchmark_model("android-x86_64")
+        (tmp_path / "my net.tflite").write_text("a model")
+        artifact = Artifact("litert", tmp_path / "my net.tflite")
+        outcome = run_artifact(Android(ADDRESS), artifact, [[np.ones(1)]], Plan(iterations=2))
+        assert (outcome.reply.runs_ms, outcome.evidence) == ([81.25, 82.25], "device")
 
     def test_two_phones_need_a_choice(self, burstport, bundle, server):
         adb("connect", "127.0.0.2:7555")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from burstport.runtime.devices import native, protocol
+from burstport.runtime.runners import cache_folder
 
 GETPROP = """\
 [ro.board.platform]: [pineapple]
@@ -107,3 +108,38 @@ def write_runner(platform, flags=(), **tools):
     (folder / native.PROGRAM).touch()
     native.RunnerBuild(protocol.VERSION, list(flags), tools).save(folder)
     return folder
+
+
+def write_benchmark_model(platform, before=""):
+    """In place of LiteRT's tool. Returns the path of a file that gets the arguments of each launch.
+
+    It runs the shell line `before`, and prints results as the tool's source does. The mean grows by 1 ms a launch.
+    """
+    path = cache_folder() / "tools" / platform / "benchmark_model"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    record = path.with_name("arguments")
+    record.write_text("")
+    script = f"""{before}
+echo "$@" >>'{record}'
+[ -s "${{1#--graph=}}" ] || exit 1
+echo 'INFO: STARTING!'
+cat >&2 <<END
+INFO: [benchmark_litert_model.h:85]\x20
+========== BENCHMARK RESULTS ==========
+INFO: [benchmark_litert_model.h:90] Model initialization: 45.32 ms
+INFO: [benchmark_litert_model.h:91] Warmup (first):       120.45 ms
+INFO: [benchmark_litert_model.h:93] Warmup (avg):         98.76 ms (2 runs)
+INFO: [benchmark_litert_model.h:95] Inference (avg):      $((80 + $(wc -l <'{record}'))).25 ms (3 runs)
+INFO: [benchmark_litert_model.h:99] Inference (min):      72.10 ms
+INFO: [benchmark_litert_model.h:101] Inference (max):      92.45 ms
+INFO: [benchmark_litert_model.h:103] Inference (std):      3.21
+INFO: [benchmark_litert_model.h:111] Throughput:           12.45 MB/s
+INFO: [benchmark_litert_model.h:120]\x20
+Memory Usage:
+INFO: [benchmark_litert_model.h:121] Init footprint:       25.60 MB
+INFO: [benchmark_litert_model.h:123] Overall footprint:    32.50 MB
+INFO: [benchmark_litert_model.h:130] Peak memory usage not available. (peak_mem_mb <= 0)
+INFO: [benchmark_litert_model.h:134] ======================================
+END"""
+    write_tool(path, script)
+    return record

@@ -1,0 +1,99 @@
+"""Apple's Core AI."""
+
+from collections import Counter
+from importlib.metadata import version
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from burstport.bundle import UndelegatedOp
+
+from ...runtime.runners.native_log import without_native_log
+from ..graph import aten, calls, dtype, is_constant, module_name, operator_name, shape, to_exported_program
+from ..lowerings import activations, deform, offsets, synonyms, warp
+from ..lowerings.folding import MAX_AXIS
+from ..quantization.capabilities import QuantCapabilities
+from ..quantization.half import insert_casts
+from ..quantization.observers import copy_of
+from .accelerators import MAX_COPIES, accelerator_lowerings
+from .target import ConversionJob, Converted, Target
+
+# Core AI has no sampler, so what has no bound is looked up in rows.
+LOWERINGS = (
+    deform.deform_conv_shifts(MAX_COPIES),
+    deform.deform_conv_rows,
+    offsets.warp_offsets(MAX_COPIES),
+    warp.warp_rows,
+    activations.elu,
+    synonyms.argmin,
+    synonyms.isnan,
+    synonyms.tensor_remainder,
+    synonyms.scatter_with_reduce,
+    *accelerator_lowerings(),
+)
+NEURAL_ENGINE_TYPES = (torch.float16, torch.int8, torch.int16, torch.bool)
+NEURAL_ENGINE_RANK = 5
+
+
+def convert(job: ConversionJob) -> Converted:
+    import coreai_torch
+
+    from .coreai_compression import palettize, replace_qdq
+
+    program = copy_of(job.program)
+    replace_qdq(program)
+    insert_casts(program, ())
+    palettize(program, int(job.options["palette_bits"]))
+    decompositions = coreai_torch.get_decomp_table()
+    decompositions.update({aten.linear.default: _batched_linear, aten.mm.default: _batched_product})
+    exported = to_exported_program(program).run_decompositions(decompositions)
+    # The default mode stores stack traces, with the paths of this computer.
+    converter = coreai_torch.TorchConverter(mode=coreai_torch.TorchConverter.Mode.RELEASE)
+    names = {"input_names": [x.name for x in job.inputs], "output_names": [x.name for x in job.outputs]}
+    with without_native_log():
+        converter.add_exported_program(exported, **names).to_coreai().save_asset(job.path)
+    off = [node for node in calls(program) if job.precision != "fp32" and _leaves_neural_engine(node)]
+    counts = Counter((operator_name(node), module_name(node)) for node in off)
+    return Converted(
+        {node.name: module_name(node) for node in calls(exported.graph_module)},
+        outside_delegate=[UndelegatedOp(*key, count) for key, count in counts.items()],
+    )
+
+
+def _batched_product(left: Tensor, right: Tensor) -> Tensor:
+    """Core AI's optimizer moves a reshape past a 2-D product and what follows it, and aborts if that is no bias."""
+    rows = left.reshape(1, -1, len(right))
+    return torch.bmm(rows, right[None]).reshape(*left.shape[:-1], -1)
+
+
+def _batched_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = _batched_product(x, weight.T)
+    return product if bias is None else product + bias
+
+
+def _leaves_neural_engine(node: Node) -> bool:
+    """Whether it exceeds the limits that Apple publishes. Casts and reshapes at the graph's ends do no work there."""
+    if node.target in (aten._to_copy.default, aten.reshape.default) or all(map(is_constant, node.all_input_nodes)):
+        return False
+    tensors = [x for x in (node, *node.all_input_nodes) if isinstance(x.meta["val"], Tensor) and not is_constant(x)]
+    return any(
+        dtype(x) not in NEURAL_ENGINE_TYPES or len(shape(x)) > NEURAL_ENGINE_RANK or max(shape(x), default=1) > MAX_AXIS
+        for x in tensors
+    )
+
+
+TARGETS = {
+    "coreai": Target(
+        "coreai",
+        "coreai",
+        ("coreai_torch",),
+        ".aimodel",
+        ("fp16", "fp32", "int8", "int8-weights", "palettized"),
+        LOWERINGS,
+        convert,
+        options={"palette_bits": ("8", "6", "4")},
+        capabilities=QuantCapabilities(fp16="whole-graph", fp16_around_int8=True),
+        tools=lambda: {"coreai-core": version("coreai-core")},
+    )
+}

@@ -1,0 +1,73 @@
+"""Running litert-torch's converter. This is every use of its private API.
+
+Its public `convert` would trace the graph once more, and lose which node each tensor came from.
+"""
+
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from burstport.torch_internals import quantized_operators
+
+from ...runtime.runners.native_log import without_native_log
+from ..graph import add_call, add_constant, calls, tidy, to_exported_program, value
+from ..quantization.layers import is_dequantize, source_of
+from ..quantization.tags import quantization_of
+
+with without_native_log():
+    from litert_torch import fx_infra
+    from litert_torch._convert import core, litert_converter
+    from litert_torch._convert.signature import Signature
+    from litert_torch.model import DEFAULT_SIGNATURE_NAME
+
+
+def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
+    """Convert `program`, and mutate it. Each tensor's name lists, between semicolons, keys of the returned nodes."""
+    _unfold_weights(program)
+    _separate_dequantizations(program)
+    exported = to_exported_program(program)
+    origins = {node.name: node for node in calls(exported.graph_module)}
+    for name, node in origins.items():
+        node.meta.update(nn_module_stack={name: ("", name)}, stack_trace=None)
+    signature = Signature(DEFAULT_SIGNATURE_NAME, program, exported.example_inputs[0], {})
+    with without_native_log():
+        exported = fx_infra.safe_run_decompositions(exported, fx_infra.decomp.pre_convert_decomp(), can_skip=False)
+        exported = core._run_convert_passes(exported)
+        settings = {"quant_config": _static_qdq()} if any(map(is_dequantize, calls(program))) else {}
+        return litert_converter.exported_programs_to_flatbuffer([exported], [signature], **settings).to_bytes(), origins
+
+
+def _static_qdq() -> Any:
+    from litert_torch.quantize.pt2e_quantizer import PT2EQuantizer, get_symmetric_quantization_config
+    from litert_torch.quantize.quant_config import QuantConfig
+
+    return QuantConfig(
+        pt2e_quantizer=PT2EQuantizer().set_global(get_symmetric_quantization_config(is_per_channel=True))
+    )
+
+
+def _unfold_weights(program: GraphModule) -> None:
+    """Turn int8 weights back into floats, followed by Q/DQ in an int8 layer. The converter takes no other form."""
+    operators = quantized_operators()
+    for node in calls(program, operators.dequantize_per_tensor.tensor):  # a layer does this itself, given int8 weights
+        node.replace_all_uses_with(source_of(source_of(node)))
+    for node in calls(program, operators.dequantize_per_channel.default):
+        stored, scales, zero_points, *settings = node.args
+        weight = node.target(value(stored), value(scales), value(zero_points), *settings)
+        with program.graph.inserting_before(node):
+            floats = add_constant(program.graph, weight, learned=True)
+            if any(quantization_of(layer) == "int8" for layer in node.users):
+                node.update_arg(
+                    0, add_call(node.graph, operators.quantize_per_channel.default, (floats, *node.args[1:]), node)
+                )
+            else:
+                node.replace_all_uses_with(floats)
+    tidy(program)
+
+
+def _separate_dequantizations(program: GraphModule) -> None:
+    """Give each reader its own DQ. The layout pass forgets a DQ's shape once it has transposed it for one."""
+    for node in filter(is_dequantize, calls(program)):
+        for user in list(node.users)[1:]:
+            with program.graph.inserting_before(user):
+                user.replace_input_with(node, program.graph.node_copy(node))

@@ -1,0 +1,80 @@
+"""LiteRT files, run in Google's own runtime on the CPU. tests/devices/real_mesa.py has the GPU delegate."""
+
+import numpy as np
+import pytest
+import torch
+from target_helpers import Function, Small, export_small, exported, far_warp, noise, undelegated, worst_error
+from torch import nn
+
+from burstport.errors import BurstportError
+from burstport.runtime import load, verify
+from burstport.runtime.runners import find_runner
+from burstport.runtime.runners.litert_metadata import gpu_precision
+
+pytest.importorskip("litert_torch")
+from ai_edge_litert.interpreter import Interpreter
+
+
+@pytest.fixture(scope="module")
+def half(tmp_path_factory):
+    return export_small(tmp_path_factory.mktemp("litert"), "litert", "fp16")
+
+
+def test_fp16_halves_the_weights_and_says_what_the_cpu_did_not_check(half):
+    result, entry = verify(half, save=False), half.entry("forward")
+    assert result.passed and result.evidence == "host" and "--compute-units gpu" in result.unchecked
+    weights = sum(x.numel() for x in Small().parameters())
+    assert 2 * weights < half.artifacts["forward"].stat().st_size < 2.6 * weights
+    assert gpu_precision(half.artifacts["forward"]) == "fp16"
+    assert {"embed", "first", "head"} <= set(entry.nodes.values()) and not entry.outside_delegate
+
+
+def test_the_stock_interpreter_runs_it_by_the_manifests_names(half):
+    function = Interpreter(str(half.artifacts["forward"])).get_signature_runner()
+    (frames,), entry = Small.inputs(1), half.entry("forward")
+    results = function(**{entry.inputs[0].name: frames[0].numpy()})  # the file has four axes
+    np.testing.assert_allclose(results[entry.outputs[0].name], Small()(frames).detach(), atol=1e-3)
+
+
+def test_sampling_with_no_bound_keeps_the_gpu_in_fp32_and_is_listed(tmp_path):
+    network, inputs = far_warp()
+    bundle = exported(tmp_path, network, inputs, "litert", "fp16")
+    assert worst_error(bundle, network, inputs) < 0.01 and gpu_precision(bundle.artifacts["forward"]) == "fp32"
+    assert ("EMBEDDING_LOOKUP", "layers.0.sampler") in undelegated(bundle)
+
+
+def test_many_inputs_and_outputs_keep_their_order_shapes_and_kinds(tmp_path):
+    def inputs(seed):
+        return (
+            *(noise(1, 2, 1, 2, 3, seed=seed + n) for n in range(10)),
+            torch.arange(3) + seed,
+            noise(3, seed=seed) > 0,
+        )
+
+    def function(*xs):
+        return *(x + n for n, x in enumerate(xs[1:11])), ~xs[11], xs[1], ~xs[11], torch.ones(2), xs[2].sum()
+
+    bundle = exported(tmp_path, Function(function), inputs(0), "litert", "fp32")
+    for actual, expected in zip(load(bundle)(*(x.numpy() for x in inputs(5))), function(*inputs(5)), strict=True):
+        assert actual.shape == expected.shape and actual.dtype.kind == expected.numpy().dtype.kind
+        np.testing.assert_allclose(actual, expected, atol=1e-6)
+
+
+def test_what_the_converter_gets_wrong_is_lowered(tmp_path):
+    torch.manual_seed(0)
+    network = Function(lambda x, layer: layer(x).clamp(0, 1), nn.ConvTranspose2d(2, 3, 3, 2, 1, output_padding=1))
+    bundle = exported(tmp_path, network, [noise(1, 2, 4, 5)], "litert", "fp32")
+    assert worst_error(bundle, network, [9 * noise(1, 2, 4, 5, seed=1)]) < 1e-5 and not undelegated(bundle)
+
+
+def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):
+    with pytest.raises(BurstportError, match=r"litert .* digamma in .*test_litert.py:\d+"):
+        exported(tmp_path, Function(lambda x: x.exp().digamma()), [noise(4, 4)], "litert", "fp32")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("length", [0, 40, 3000])
+def test_a_damaged_file_is_refused(half, tmp_path, length):
+    (tmp_path / "cut.tflite").write_bytes(half.artifacts["forward"].read_bytes()[:length])
+    with pytest.raises(BurstportError, match="LiteRT cannot load"):
+        find_runner("litert")(tmp_path / "cut.tflite", 1)
