@@ -160,7 +160,7 @@ def test_a_new_target_is_one_runner_and_one_line(artifact, monkeypatch):
     outcome = run_artifact(device, Artifact("new", artifact.path), [[np.arange(2)]], Plan(timed=False))
     assert (requests[0].timeout, requests[0].inputs[0].dtype, outcome.outputs[0][0].tolist()) == (7, "int16", [1, 2])
     device.kind = "android"
-    with pytest.raises(BurstportError, match=r"one of: executorch, executorch-vulkan, executorch-qnn\.$"):
+    with pytest.raises(BurstportError, match=r"one of: executorch, executorch-vulkan, executorch-qnn, litert\.$"):
         run_artifact(device, Artifact("new", artifact.path), [[np.arange(2)]], Plan(timed=False))
 
 
