@@ -26,6 +26,7 @@ LOCATIONS = {
     "threadpool_thread_count": f"{_BINDINGS}:_threadpool_get_thread_count",
     "XNNPACKPassManager": f"{_XNNPACK_PASSES}:XNNPACKPassManager",
     "ChannelsLastPass": f"{_XNNPACK_PASSES}.channels_last_tagged_reshape_pass:ChannelsLastTaggedReshapePass",
+    "FuseActivationPass": f"{_XNNPACK_PASSES}.fuse_activation_pass:FuseActivationPass",
     "vulkan_patterns": "executorch.backends.vulkan.patterns:fusable_patterns",
     "QnnLayoutTransform": f"{_QNN_PASSES}:LayoutTransform",
     "get_qnn_pass_manager_cls": f"{_QNN_PASSES}.qnn_pass_manager:get_qnn_pass_manager_cls",
@@ -54,6 +55,11 @@ def edge_verifier(config: Any) -> Any:
     from executorch.exir.verification.verifier import EXIREdgeDialectVerifier
 
     return EXIREdgeDialectVerifier(edge_compile_config=config, class_only=True, preserve_ops=config.preserve_ops)
+
+
+def named_data_store(visitor: Any) -> Any:
+    """Where an XNNPACK `NodeVisitor` puts the bytes of constants."""
+    return visitor._named_data_store
 
 
 @contextmanager

@@ -7,6 +7,7 @@ They are kept in `node.meta["custom"]`, which lowerings and `torch.export` copy 
     quantized    a layer's "int8", "int8-weights" or "palettized"
     float_type   "fp16" or "fp32"
     fp32_reason  why the node is pinned to fp32 among fp16 ones
+    winograd     how many axes of a convolution are transformed
 """
 
 from torch.fx import GraphModule, Node

@@ -25,6 +25,7 @@ from ..lowerings import (
     sorting,
     warp,
     windows,
+    winograd,
 )
 from ..quantization.capabilities import QuantCapabilities
 from .executorch import write_program
@@ -44,6 +45,12 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
         "auto": (warp.warp_shifts(FEW_COPIES, force_planar=True), warp.warp_rows),
         "rows": (warp.warp_rows,),
         "native": (),
+    },
+    "conv": {
+        "auto": (winograd.winograd(2), winograd.winograd(1)),
+        "direct": (),
+        "winograd-1d": (winograd.winograd(1, always=True),),
+        "winograd-2d": (winograd.winograd(2, always=True),),
     },
 }
 LOWERINGS = (

@@ -1,0 +1,98 @@
+"""Choosing the 3×3 convolutions that Winograd's method makes faster. The XNNPACK converter writes them out.
+
+The method makes 4 results along an axis from 6 products, where direct convolution takes 12. On both axes it needs a
+quarter of the multiplications, and on one a half, but each axis costs passes over the input and the output.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from ..graph import arguments, aten, dtype, is_constant, shape
+from ..quantization.tags import float_type_of, quantization_of, tag
+from .rewriting import Lowering
+from .windows import per_axis
+
+TILE, POINTS = 4, 6
+# F(4, 3) at the points 0, 1, −1, 2, −2 and ∞ (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks").
+WEIGHT_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+OPERATORS = (1, 22, 178)  # XNNPACK's, for a layer with 0, 1 or 2 axes transformed
+MIN_GAIN = 1.15  # less is not worth the larger weights
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What a processor spends on each part of a layer. The tuples go by the number of axes transformed."""
+
+    multiply_add: float
+    input_value: tuple[float, float, float]
+    output_value: tuple[float, float, float]
+    weight: float  # to fetch one
+    operator: float  # to start one
+    rows_at_once: int  # of the matrix kernel
+
+    def of(self, layer: Node, axes: int) -> float:
+        (batch, outputs, *sides), weight = shape(layer), shape(layer.args[1])
+        tiles = [math.ceil(side / TILE) if at < axes else side for at, side in enumerate(sides)]
+        rows = math.ceil(batch * math.prod(tiles) / self.rows_at_once) * self.rows_at_once
+        weights = math.prod(weight) * (POINTS // 3) ** axes
+        moved = shape(layer.args[0])[1] * self.input_value[axes] + outputs * self.output_value[axes]
+        return (
+            weights * (rows * self.multiply_add + self.weight)
+            + batch * math.prod(tiles) * TILE**axes * moved
+            + OPERATORS[axes] * self.operator
+        )
+
+
+# Fitted to layers of 32 to 128 channels: instructions on a Cortex-A76, and nanoseconds on a Zen 5.
+ARM = Costs(0.311, (0, 5.5, 14), (8.7, 13, 18), 0, 3000, 6)
+X86 = Costs(0.008, (0, 0.5, 1.2), (0.3, 0.85, 1.5), 0.1, 400, 7)
+
+
+def can_transform(node: Node) -> bool:
+    """Only in fp32: the transforms magnify rounding errors about tenfold."""
+    given = arguments(node)
+    if shape(given["weight"])[2:] != (3, 3) or shape(given["weight"])[1] == 1 or given["transposed"]:
+        return False
+    stride, dilation, padding = (set(per_axis(given[name], 2)) for name in ("stride", "dilation", "padding"))
+    is_fixed = all(x is None or is_constant(x) for x in (given["weight"], given["bias"]))
+    is_fp32 = dtype(node) == torch.float32 and float_type_of(node) == "fp32" and not quantization_of(node)
+    return stride == dilation == {1} and padding <= {0, 1} and is_fixed and is_fp32
+
+
+def fastest_axes(node: Node) -> int:
+    """How many axes to transform. Phones count most, but no choice may be slower on x86, where memory is the limit."""
+
+    def share(axes: int, costs: Costs) -> float:
+        return costs.of(node, axes) / costs.of(node, 0)
+
+    times = {axes: (2 * share(axes, ARM) + share(axes, X86)) / 3 for axes in (1, 2) if share(axes, X86) <= 1}
+    return min((axes for axes in times if times[axes] * MIN_GAIN < 1), key=times.__getitem__, default=0)
+
+
+def winograd(axes: int, *, always: bool = False) -> Lowering:
+    """Mark the layers for which transforming this many axes is fastest or, with `always`, all that allow it."""
+
+    def rewrite(node: Node) -> Node | None:
+        if not can_transform(node) or not (always or fastest_axes(node) == axes):
+            return None
+        tag(node, winograd=str(axes))
+        return node
+
+    return Lowering(f"winograd-{axes}d", (aten.convolution.default,), rewrite)
+
+
+def transformed_axes(node: Node) -> int:
+    """0 for any node but a convolution that was marked."""
+    return int(node.meta.get("custom", {}).get("winograd", 0))
+
+
+def transform_weights(weight: np.ndarray, axes: int) -> np.ndarray:
+    """From (outputs, inputs, 3, 3) to one kernel for each point: (6, outputs, inputs, 1, 3) or (6, 6, …, 1, 1)."""
+    if axes == 1:
+        return np.einsum("ia,kcab->ikcb", WEIGHT_TRANSFORM, weight, optimize=True)[..., None, :].astype(np.float32)
+    products = np.einsum("ia,jb,kcab->ijkc", WEIGHT_TRANSFORM, WEIGHT_TRANSFORM, weight, optimize=True)
+    return products[..., None, None].astype(np.float32)

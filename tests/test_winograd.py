@@ -1,0 +1,71 @@
+"""Winograd convolution, on ExecuTorch's own runtime."""
+
+import random
+
+import pytest
+import torch
+from export_helpers import in_float64, lowered, relative_error
+from torch import nn
+
+from burstport.export import export
+from burstport.export.targets import xnnpack_winograd
+from burstport.runtime import load
+
+
+class SideBySide(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, *inputs):
+        return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
+
+
+def random_layer(draw):
+    groups = draw.choice([1, 1, 2])
+    inputs, outputs, padding = groups * draw.randint(2, 5), groups * draw.randint(1, 5), draw.choices([0, 1, 1], k=2)
+    layer = nn.Conv2d(inputs, outputs, 3, padding=padding, groups=groups, bias=draw.random() < 0.7)
+    sides = [draw.choice([3 - 2 * pad, draw.randint(3, 12), draw.randint(13, 40)]) for pad in padding]
+    after = draw.choice([nn.Identity(), nn.ReLU(), nn.Hardtanh(-0.3, 0.2), nn.LeakyReLU()])
+    return nn.Sequential(layer, after), torch.randn(draw.randint(1, 2), inputs, *sides)
+
+
+@pytest.mark.parametrize("form", ["winograd-1d", "winograd-2d"])
+@pytest.mark.parametrize("strip_values", [500, 2**20])
+def test_any_size_is_exact(tmp_path, monkeypatch, form, strip_values):
+    monkeypatch.setattr(xnnpack_winograd, "STRIP_VALUES", strip_values)
+    monkeypatch.setattr(xnnpack_winograd, "MIN_TILES_PER_CHANNEL", 1)
+    torch.manual_seed(0)
+    draw = random.Random(f"{form} {strip_values}")
+    layers, inputs = zip(*(random_layer(draw) for _ in range(12)), strict=True)
+    bundle = export(SideBySide(layers), inputs, tmp_path / "bundle", conv=form)
+    assert (bundle.entry("forward").lowerings[form], bundle.entry("forward").outside_delegate) == (12, [])
+    assert relative_error(load(bundle)(*(x.numpy() for x in inputs)), in_float64(SideBySide(layers), inputs)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("layer", "side", "expected"),
+    [
+        (nn.Conv2d(128, 128, 3, padding=1), 64, {"winograd-2d"}),
+        (nn.Conv2d(32, 32, 3, padding=1), 96, {"winograd-1d"}),
+        (nn.Conv2d(3, 64, 3, padding=1), 96, set()),
+        (nn.Conv2d(512, 512, 3, padding=1), 3, set()),
+        (nn.Conv2d(128, 128, 3, padding=1, stride=2), 64, set()),
+        (nn.Conv2d(128, 128, 3, padding=2, dilation=2), 64, set()),
+        (nn.Conv2d(128, 128, 3, padding=1, groups=128), 64, set()),
+    ],
+    ids=["wide", "narrow", "few inputs", "few pixels", "strided", "dilated", "depthwise"],
+)
+def test_the_form_is_chosen_by_layer(layer, side, expected):
+    _, used = lowered(layer, (torch.zeros(1, layer.in_channels, side, side),))
+    assert {name for name in used if "winograd" in name} == expected
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8-weights"])
+def test_reduced_precision_stays_direct(tmp_path, precision):
+    layers = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=1) for _ in range(3)))
+    entry = export(layers, (torch.randn(1, 8, 16, 16),), tmp_path / "b", precision=precision, conv="winograd-2d").entry(
+        "forward"
+    )
+    in_fp32 = [layer for layer in entry.quantization.layers if layer.precision == "fp32"]
+    assert entry.lowerings.get("winograd-2d", 0) == len(in_fp32) < 3
