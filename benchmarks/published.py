@@ -35,15 +35,41 @@ TIMM: dict[str, dict[str, Any]] = {
     "swin_tiny_patch4_window7_224": {"depths": (2, 2), "num_heads": (2, 4), "embed_dim": 16, "img_size": 56},
     "vit_tiny_patch16_224": {"depth": 2, "img_size": 64},
 }
+# Each at the width and depth of a released model, and the side of the picture that it is timed on.
+LIGHT = {"embed_dim": 60, "upscale": 4, "upsampler": "pixelshuffledirect"}
+FULL_SIZE: dict[str, tuple[dict[str, Any], int]] = {
+    "Compact": ({"num_feat": 64, "num_conv": 16, "upscale": 4}, 128),
+    "SPAN": ({"num_in_ch": 3, "num_out_ch": 3, "feature_channels": 48, "upscale": 4}, 128),
+    "ESRGAN": ({"num_filters": 64, "num_blocks": 23, "scale": 4}, 64),
+    "SAFMN": ({"dim": 36, "n_blocks": 8, "upscaling_factor": 4}, 128),
+    "PLKSR": ({"dim": 64, "n_blocks": 28, "upscaling_factor": 4}, 64),
+    "NAFNet": ({"width": 32, "middle_blk_num": 1, "enc_blk_nums": [1, 1, 1, 28], "dec_blk_nums": [1] * 4}, 256),
+    "OmniSR": ({"num_feat": 64, "res_num": 5, "block_num": 1, "up_scale": 4}, 64),
+    "SwinIR": (LIGHT | {"img_size": 64, "depths": [6] * 4, "num_heads": [6] * 4, "window_size": 8, "mlp_ratio": 2}, 64),
+    "DAT": (
+        LIGHT | {"img_size": 64, "depth": [18], "num_heads": [6], "split_size": [8, 32], "expansion_factor": 2},
+        64,
+    ),
+    "HAT": (
+        {"embed_dim": 144, "depths": [6] * 6, "num_heads": [6] * 6, "window_size": 16, "mlp_ratio": 2}
+        | {"img_size": 64, "compress_ratio": 24, "squeeze_factor": 24, "upscale": 4, "upsampler": "pixelshuffle"},
+        64,
+    ),
+    **{name: ({}, 224) for name in TIMM},
+}
 
 
-def build(name: str) -> tuple[nn.Module, torch.Tensor]:
+def build(name: str, *, full_size: bool = False) -> tuple[nn.Module, torch.Tensor]:
     torch.manual_seed(0)
+    if full_size:
+        settings, side = FULL_SIZE[name]
+    else:
+        settings, side = (SPANDREL[name], 32) if name in SPANDREL else (TIMM[name], TIMM[name].get("img_size", 64))
     if name in SPANDREL:
-        kind = getattr(importlib.import_module(f"spandrel.architectures.{name}"), name)
-        return kind(**SPANDREL[name]).eval(), torch.rand(1, 3, 32, 32)
-    side = TIMM[name].get("img_size", 64)
-    return importlib.import_module("timm").create_model(name, **TIMM[name]).eval(), torch.rand(1, 3, side, side)
+        module = getattr(importlib.import_module(f"spandrel.architectures.{name}"), name)(**settings)
+    else:
+        module = importlib.import_module("timm").create_model(name, **settings)
+    return module.eval(), torch.rand(1, 3, side, side)
 
 
 def outcome(name: str, target: str) -> str:

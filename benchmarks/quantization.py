@@ -34,7 +34,7 @@ from burstport.train.data.photos import find_photos, read_photo
 from burstport.train.evaluation.protocols import Judge
 from burstport.train.evaluation.raw import MARGIN
 
-from .speed import medians
+from .speed.timing import medians
 
 STOPS = 4
 STOCK = "stock"

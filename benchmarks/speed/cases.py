@@ -8,6 +8,8 @@ from burstport.models import MODELS, load_model
 from burstport.ops import selective_scan
 from burstport.scenes import Scene
 
+from ..published import FULL_SIZE, build
+
 Workload = tuple[nn.Module, tuple[Tensor, ...]]
 
 
@@ -36,8 +38,7 @@ def scan(length: int = 4096, channels: int = 128, state: int = 16) -> Workload:
     return Scan(channels, state), (u, delta, torch.randn(1, state, length), torch.randn(1, state, length))
 
 
-def plain_convolutions(channels: int = 64, side: int = 160) -> Workload:
-    """The yardstick for a network's multiply-add rate."""
+def plain_convolutions(channels: int, side: int) -> Workload:
     layers = [layer for _ in range(4) for layer in (nn.Conv2d(channels, channels, 3, padding=1), nn.ReLU())]
     return nn.Sequential(*layers), (torch.randn(1, channels, side, side),)
 
@@ -47,11 +48,33 @@ def network(name: str) -> Workload:
     return entry.module, entry.make_inputs(Scene())
 
 
-OPERATORS = {"deform-8": lambda: deform(8), "deform-1": lambda: deform(1), "scan": scan}
-NETWORKS = [*MODELS, *(f"{model}:paper" for model in MODELS)]
-YARDSTICK = "convolutions"
+def published(name: str) -> Workload:
+    module, picture = build(name, full_size=True)
+    return module, (picture,)
+
+
+OPERATORS = {
+    "convolutions-32": lambda: plain_convolutions(32, 160),
+    "convolutions-64": lambda: plain_convolutions(64, 160),
+    "convolutions-96": lambda: plain_convolutions(96, 96),
+    "convolutions-128": lambda: plain_convolutions(128, 64),
+    "convolutions-192": lambda: plain_convolutions(192, 48),
+    "deform-8": lambda: deform(8),
+    "deform-1": lambda: deform(1),
+    "scan": scan,
+}
+INT8 = "-int8"  # after a network's name
+GROUPS = {
+    "mobile": list(MODELS),
+    "int8": [model + INT8 for model in MODELS],
+    "paper": [f"{model}:paper" for model in MODELS],
+    "published": list(FULL_SIZE),
+    "operators": list(OPERATORS),
+}
+CASES = [case for group in GROUPS.values() for case in group]
+DEFAULT_CASES = [*GROUPS["mobile"], *GROUPS["int8"], *GROUPS["operators"]]
 
 
 def workload(name: str) -> Workload:
     torch.manual_seed(0)
-    return plain_convolutions() if name == YARDSTICK else OPERATORS[name]() if name in OPERATORS else network(name)
+    return OPERATORS[name]() if name in OPERATORS else published(name) if name in FULL_SIZE else network(name)
