@@ -6,7 +6,7 @@ Each name is imported on first use, so importing this module does not import Exe
 """
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -86,3 +86,22 @@ def without_vulkan_graph_patterns() -> Iterator[None]:
         yield
     finally:
         patterns.update(skipped)
+
+
+@contextmanager
+def vulkan_preprocessing(apply_passes: Callable[..., Any], graph_builder: type) -> Iterator[None]:
+    """Make the Vulkan converter run its passes and write its graph with these. It has no options for either."""
+    from executorch.backends.vulkan import vulkan_preprocess as module
+
+    stock = module.apply_passes, module.VkGraphBuilder
+    module.apply_passes, module.VkGraphBuilder = apply_passes, graph_builder
+    try:
+        yield
+    finally:
+        module.apply_passes, module.VkGraphBuilder = stock
+
+
+def give_program_to_pass(step: Any, program: Any) -> None:
+    """A Vulkan pass that reads constants finds them in the `ExportedProgram` that it holds."""
+    if hasattr(step, "_exported_program"):
+        step._exported_program = program

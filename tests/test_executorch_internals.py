@@ -40,6 +40,17 @@ def test_the_vulkan_patterns_that_are_skipped_are_still_only_rotary_embeddings()
     assert set(internals.vulkan_patterns) == before
 
 
+def test_the_vulkan_converter_still_has_the_passes_and_settings_that_ours_names():
+    from executorch.backends.vulkan import vulkan_preprocess as stock
+
+    from burstport.export.targets.vulkan_converter import SETTINGS, TRIGGERS
+
+    used = stock.VulkanBackend.preprocess.__code__.co_names
+    assert {"apply_passes", "VkGraphBuilder", *TRIGGERS, *SETTINGS} <= set(used)
+    for step in (stock.FuseViewCopyTransform(), stock.TagMemoryMetaPass((1, 1, 1))):
+        assert all(hasattr(step, name) for name in SETTINGS[type(step).__name__])
+
+
 def test_a_name_that_has_moved_is_named(monkeypatch):
     monkeypatch.setitem(internals.LOCATIONS, "gone", "executorch:_gone")
     with pytest.raises(ImportError, match="executorch:_gone"):

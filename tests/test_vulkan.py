@@ -1,10 +1,11 @@
 """The Vulkan backend's limits: the lowerings that meet them, and the rules that export and the replay enforce."""
 
+import math
 from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from quantization_helpers import conv, layer_precisions
 from target_helpers import Function, exported, lowered_for, noise, parity_problems, undelegated, worst_error
@@ -12,18 +13,18 @@ from torch import nn
 from torch.nn import functional as F
 
 from burstport.errors import BurstportError
-from burstport.export.capture import capture
 from burstport.export.graph import arguments, aten, calls, shape
-from burstport.export.lowerings import lower
 from burstport.export.quantization.choice import PLAIN_LAYERS
 from burstport.export.targets import vulkan
 from burstport.runtime import load
 from burstport.runtime.runners.replays import vulkan_graph
+from burstport.runtime.runners.replays.delegates import VulkanReplay
 from burstport.runtime.runners.replays.vulkan_rules import (
     MAX_TEXTURE_SIDE,
     Operand,
     fills_workgroups,
     find_objection,
+    lacks_depthwise_shader,
     possible_packings,
     texture_extents,
 )
@@ -84,10 +85,89 @@ def test_reductions_and_softmax_meet_the_rules_in_every_packing(operator, sizes,
         assert source.packings and not find_objection(str(node.target), [source, *node.args[1:]], [])
 
 
-def test_no_float_is_left_that_the_delegate_would_mistake_for_an_integer():
-    program = capture(Function(lambda x: F.pad(x.clamp(0.0, 1.0), (1, 1))), [noise(4)])
-    lower(program, vulkan.LOWERINGS)
-    assert [type(x) for node in calls(program) for x in node.args[1:] if isinstance(x, int | float)] == [int] * 3
+def saved_graphs(bundle):
+    return VulkanReplay(bundle.path(bundle.entry("forward").artifact), 1).delegates
+
+
+def test_the_saved_graph_keeps_each_scalars_type_and_each_constants_place(tmp_path):
+    rows = noise(3, 5, seed=1)
+
+    def network(x, layer):
+        return F.pad(layer(x.clamp(1.0, math.inf)) + rows[2], (1, 1), value=-math.inf).exp()
+
+    module, inputs = Function(network, conv(4, 4)), [noise(1, 4, 3, 5)]
+    bundle = exported(tmp_path, module, inputs, TARGET, "fp32")
+    assert not undelegated(bundle) and worst_error(bundle, module, inputs) < 1e-4
+
+
+@settings(max_examples=12)
+@given(*[st.tuples(st.integers(1, most), st.integers(1, most)) for most in (7, 3, 2)], st.sampled_from([1, 3]))
+def test_every_depthwise_convolution_gets_a_shader(kernel, stride, dilation, channels):
+    assume(lacks_depthwise_shader((channels, 1, *kernel), stride, dilation))
+    layer = nn.Conv2d(channels, channels, kernel, stride, (1, 2), dilation, channels)
+    program = lowered(layer, noise(1, channels, 14, 13), uses="irregular-depthwise")
+    [given] = map(arguments, calls(program, aten.convolution.default))
+    assert not lacks_depthwise_shader(shape(given["weight"]), given["stride"], given["dilation"])
+
+
+def after(function, layer):
+    return Function(lambda x, layer: layer(function(x.abs() + 0.5)), layer)
+
+
+# Each of these failed on the real backend: the lowering that mends it, the rule that catches it, and the network.
+FAULTS = {
+    "irregular-depthwise": ("3×3 or 5×5", lambda: nn.Conv2d(3, 3, 4, 2, groups=3)),
+    "irregular-conv1d": ("a stride or padding", lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(3, 2, 1, 2, 1))),
+    "clear-spare-lanes": ("spare lanes", lambda: after(torch.rsqrt, conv(3, 4))),
+    "texture-softmax": ("fewer than 4", lambda: Function(lambda x: (x.reshape(16, 4, 3) - 200).softmax(-1))),
+    "gather-rows": ("must be a constant", lambda: Function(lambda x: F.embedding(torch.tensor([5, 0]), x[0, 0]))),
+    "count-from-start": (
+        "from the end",
+        lambda: Function(lambda x: x.gather(-1, torch.arange(8).flip(0).expand_as(x))),
+    ),
+    "nonzero-mask": ("to a boolean", lambda: Function(lambda x: torch.where(x.relu().bool(), x, x.cos()))),
+    "one-axis": ("at least one axis", lambda: Function(lambda x: x + x[0, 0, 0, 0] * x[0, 0, 0, 1])),
+    "affine-norm": ("constant weight", lambda: Function(lambda x: F.layer_norm(x, [8], x[0, 0, 0], x[0, 0, 1]))),
+    "batched-product": ("must be constants", lambda: Function(lambda x: x[0, 0] @ x[0, 1].T)),
+}
+
+
+def test_what_failed_on_the_real_backend_is_lowered_and_stays_on_the_gpu(tmp_path):
+    torch.manual_seed(0)
+    module = Function(lambda x, *parts: torch.cat([part(x).flatten() for part in parts]))
+    module.layers.extend(build() for _, build in FAULTS.values())
+    inputs = [noise(1, 3, 8, 8)]
+    bundle = exported(tmp_path, module, inputs, TARGET, "fp32")
+    assert set(FAULTS) <= set(bundle.entry("forward").lowerings) and not undelegated(bundle)
+    assert worst_error(bundle, module, inputs) < 1e-4
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_rule_refuses_each_of_those_without_its_lowering(name, tmp_path, monkeypatch):
+    objection, build = FAULTS[name]
+    rest = [rule for rule in vulkan.LOWERINGS if rule.name != name]
+    monkeypatch.setitem(vulkan.TARGETS, TARGET, replace(vulkan.TARGETS[TARGET], lowerings=rest))
+    monkeypatch.setattr(vulkan, "_breaks_rule", lambda *_: False)
+    with pytest.raises(BurstportError, match=f"Vulkan backend would fail.*{objection}"):
+        exported(tmp_path, build(), [noise(1, 3, 8, 8)], TARGET, "fp32")
+
+
+def test_no_dispatch_has_more_workgroups_than_an_adreno():
+    def objection(operator, *args):
+        return find_objection(f"aten.{operator}", args, args[:1])
+
+    flat, picture, rows = operand(65_535 * 64 + 1), operand(1, 64, 1024, 1024), operand(65_536, 8193)
+    assert "workgroups" in objection("relu.default", flat) and not objection("relu.default", operand(65_535 * 64))
+    assert "workgroups" in objection("cat.default", picture) and not objection("relu.default", picture)
+    assert "workgroups" in objection("sum.dim_IntList", rows, [1]) and not objection("clone.default", flat)
+
+
+def test_one_buffer_does_not_spread_to_its_neighbours(tmp_path):
+    network = Function(lambda x: x.tanh().reshape(2, 2, 2, 2, 4).permute(0, 2, 1, 4, 3).reshape(8, 8).sigmoid())
+    [graph] = saved_graphs(exported(tmp_path, network, [noise(8, 8)], TARGET, "fp32"))
+    stored = {call.name: graph.values[call.args[-1]].storage_type.name for call in graph.graph.chain}
+    assert (stored["aten.permute_copy.default"], stored["aten.tanh.default"]) == ("BUFFER", "TEXTURE_3D")
+    assert stored["aten.sigmoid.default"] == "TEXTURE_3D"
 
 
 def test_gelu_is_exact_and_a_norm_gets_weights():

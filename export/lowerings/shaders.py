@@ -1,8 +1,10 @@
 """Lowerings to the forms that ExecuTorch's Vulkan backend computes correctly. vulkan_rules.py states its limits."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,10 +12,26 @@ from torch import Tensor
 from torch.fx import Node
 from torch.nn import functional as F
 
-from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, PACKINGS, TEXEL, WORKGROUP_ROWS, fills_workgroups
-from ..graph import add_call, arguments, aten, is_constant, is_float, shape
+from ...runtime.runners.replays.vulkan_rules import (
+    BINARY_OPERATORS,
+    CLEAR_SPARE_LANES,
+    MAX_TEXTURE_SIDE,
+    MIN_SOFTMAX_LENGTH,
+    PACKINGS,
+    READ_SPARE_LANES,
+    SPOIL_SPARE_LANES,
+    TEXEL,
+    WORKGROUP_ROWS,
+    fills_workgroups,
+    lacks_depthwise_shader,
+    possible_packings,
+    reads_spare_lanes,
+)
+from ..graph import add_call, arguments, aten, dtype, is_constant, is_float, shape
+from ..quantization.tags import quantization_of
 from .folding import sides
-from .rewriting import Lowering, lowering
+from .nonfinite import may_be_infinite
+from .rewriting import Lowering, lowering, trace_in
 
 
 def _is_plain_2d(node: Node) -> bool:
@@ -67,6 +85,29 @@ def _pads_and_dilates(node: Node) -> bool:
 def padded_dilation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     stride, padding, dilation, _, _, groups = settings
     return F.conv2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), weight, bias, stride, 0, dilation, groups)
+
+
+def _is_irregular_depthwise(node: Node) -> bool:
+    given = arguments(node)
+    kernel = shape(given["weight"])
+    is_depthwise = _is_plain_2d(node) and kernel[:2] == (given["groups"], 1) and quantization_of(node) != "int8"
+    return is_depthwise and lacks_depthwise_shader(kernel, given["stride"], given["dilation"])
+
+
+@lowering("irregular-depthwise", aten.convolution.default, when=_is_irregular_depthwise)
+def irregular_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Widen the kernel with zeros to 3×3 or 5×5. A larger one runs at every position, and the result is thinned."""
+    stride, padding, dilation, _, _, groups = settings
+    height, width = weight.shape[2:]
+    if max(height, width) <= 5:
+        side = 3 if max(height, width) <= 3 else 5
+        down, across = side - height, side - width
+        x = F.pad(x, (0, across * dilation[1], 0, down * dilation[0]))
+        return F.conv2d(x, F.pad(weight, (0, across, 0, down)), bias, stride, padding, dilation, groups)
+    spread = F.pad(weight.reshape(groups, height, 1, width, 1), (0, dilation[1] - 1, 0, 0, 0, dilation[0] - 1))
+    spread = spread.reshape(groups, 1, height * dilation[0], -1)
+    kernel = spread[:, :, : (height - 1) * dilation[0] + 1, : (width - 1) * dilation[1] + 1]
+    return F.conv2d(x, kernel, bias, 1, padding, 1, groups)[:, :, :: stride[0], :: stride[1]]
 
 
 def _explicit_window(node: Node) -> Node | None:
@@ -130,19 +171,31 @@ def texture_reduction(x: Tensor, axes: list[int] | None, keep: bool, *_: Any, op
 
 @lowering("texture-softmax", aten._softmax.default, aten._log_softmax.default, when=_on_floats)
 def texture_softmax(x: Tensor, axis: int, _: bool, *, operator: Any) -> Tensor:
-    """The shader's result is undefined unless its rows fill every workgroup."""
-    return _along_texture(x, axis, lambda part, along: operator(part, along, False))
+    """The shader's result is undefined unless its rows fill every workgroup. Too short an axis is written out."""
+    if x.shape[axis] >= MIN_SOFTMAX_LENGTH:
+        return _along_texture(x, axis, lambda part, along: operator(part, along, False))
+    values = x.split(1, axis)
+    shifted = x - functools.reduce(torch.maximum, values)
+    powers = shifted.exp()
+    total = functools.reduce(torch.add, powers.split(1, axis))
+    return powers / total if operator is aten._softmax.default else shifted - total.log()
 
 
-def _lacks_weights(node: Node) -> bool:
+def _lacks_constant_weights(node: Node) -> Any:
     given = arguments(node)
-    return given["weight"] is None or given["bias"] is None
+    return not (is_constant(given["weight"]) and is_constant(given["bias"])) and {
+        "constant": all(x is None or is_constant(x) for x in (given["weight"], given["bias"]))
+    }
 
 
-@lowering("affine-norm", aten.native_layer_norm.default, when=_lacks_weights)
-def affine_norm(x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
-    weight, bias = x.new_ones(sizes) if weight is None else weight, x.new_zeros(sizes) if bias is None else bias
-    return torch.native_layer_norm(x, sizes, weight, bias, eps)
+@lowering("affine-norm", aten.native_layer_norm.default, when=_lacks_constant_weights)
+def affine_norm(x: Tensor, sizes: list[int], weight: Any, bias: Any, eps: float, *, constant: bool) -> Any:
+    ones, zeros = x.new_ones(sizes), x.new_zeros(sizes)
+    weight, bias = ones if weight is None else weight, zeros if bias is None else bias
+    if constant:
+        return torch.native_layer_norm(x, sizes, weight, bias, eps)
+    normalized, *statistics = torch.native_layer_norm(x, sizes, ones, zeros, eps)
+    return [normalized * weight + bias, *statistics]
 
 
 @lowering("gelu", aten.gelu.default, when=lambda node: arguments(node)["approximate"] == "none")
@@ -156,8 +209,8 @@ def gelu(x: Tensor, _: str) -> Tensor:
 
 @lowering("log", aten.log.default, when=lambda node: is_float(node.args[0]))
 def log(x: Tensor) -> Tensor:
-    """The only shader for a logarithm is to base 10."""
-    return x.log10() * math.log(10)
+    """The only shader for a logarithm is to base 10. Dividing also clears the spare lanes."""
+    return x.log10() / math.log10(math.e)
 
 
 @lowering("maximum", aten.maximum.default, when=lambda node: all(map(is_float, node.args)))
@@ -166,11 +219,73 @@ def maximum(a: Tensor, b: Tensor) -> Tensor:
     return -torch.minimum(-a, -b)
 
 
-def _whole_scalars(node: Node) -> None:
-    """The delegate stores 1 and 1.0 as one value, whichever comes first, and a convolution's groups must be an int."""
-    node.args = tuple(int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 2**31 else x for x in node.args)
+@lowering("gather-rows", aten.embedding.default)
+def gather_rows(table: Tensor, places: Tensor, *_: Any) -> Tensor:
+    """`embedding` needs a constant table, and may put it in a texture of any length."""
+    rows, width = places.flatten(), table.shape[1]
+    if all(PACKINGS[-1] in possible_packings(sizes) for sizes in (table.shape, [len(rows)])):
+        found = table.index_select(0, rows)
+    else:
+        found = table.gather(0, rows[:, None].expand(-1, width))
+    return found.reshape(*places.shape, width)
 
 
-whole_scalars = Lowering(
-    "whole-scalars", (aten.clamp.default, aten.hardtanh.default, aten.constant_pad_nd.default), _whole_scalars
-)
+def _count_from_start(node: Node) -> Node | None:
+    """`gather` misreads a negative axis, and a slice does not clamp its start."""
+    x, axis, *rest = arguments(node).values()
+    if node.target is aten.gather.default and axis < 0:
+        return add_call(node.graph, aten.gather.default, (x, axis + len(shape(x)), rest[0]), node)
+    if node.target is aten.slice.Tensor and (rest[0] or 0) < -shape(x)[axis]:
+        return add_call(node.graph, aten.slice.Tensor, (x, axis, 0, *rest[1:]), node)
+    return None
+
+
+count_from_start = Lowering("count-from-start", (aten.gather.default, aten.slice.Tensor), _count_from_start)
+
+
+@lowering("nonzero-mask", aten._to_copy.default, when=lambda node: dtype(node) == torch.bool)
+def nonzero_mask(x: Tensor, *_: Any) -> Tensor:
+    return x != 0
+
+
+def _with_one_axis(node: Node) -> Node | None:
+    """The shaders for two operands fail on a result with no axes."""
+    if shape(node):
+        return None
+    target: Any = node.target
+    return trace_in(
+        node,
+        lambda *args: target(*(x.reshape(1) if isinstance(x, Tensor) else x for x in args), **node.kwargs).reshape(()),
+        node.args,
+    )
+
+
+one_axis = Lowering("one-axis", tuple(attrgetter(name)(aten) for name in BINARY_OPERATORS), _with_one_axis)
+
+
+def _may_have_spoiled_lanes(node: Node) -> bool:
+    pending, seen = [node], {node}
+    while pending:
+        source = pending.pop()
+        if str(source.target) in SPOIL_SPARE_LANES:
+            return True
+        if str(source.target) not in CLEAR_SPARE_LANES:
+            pending += [x for x in source.all_input_nodes if x not in seen]
+            seen.update(source.all_input_nodes)
+    return str(node.target) not in CLEAR_SPARE_LANES and may_be_infinite(node)
+
+
+def _clear_spare_lanes(node: Node) -> Node | None:
+    """Divide a layer's input by 1, since only that shader writes zeros to the lanes of a texel that hold no value."""
+    place = READ_SPARE_LANES[str(node.target)][0]
+    source: Any = node.args[place]
+    if quantization_of(node) == "int8" or not reads_spare_lanes(str(node.target), list(map(shape, node.args[:2]))):
+        return None
+    if is_constant(source) or not _may_have_spoiled_lanes(source):
+        return None
+    node.update_arg(place, trace_in(node, lambda x: x / x.new_ones(()), (source,)))
+    return node
+
+
+_PRODUCTS = (aten.linear.default, aten.mm.default, aten.bmm.default, aten.addmm.default)
+clear_spare_lanes = Lowering("clear-spare-lanes", (aten.convolution.default, *_PRODUCTS), _clear_spare_lanes)

@@ -40,16 +40,16 @@ def _is_awkward_softmax(node: Node) -> bool:
     return rank > folding.RANK or node.args[1] not in (-1, rank - 1)
 
 
-def _is_int8_conv1d(node: Node) -> bool:
-    return len(shape(node)) == 3 and quantization_of(node) == "int8"
-
-
-@lowering("int8-conv1d", aten.convolution.default, when=_is_int8_conv1d)
-def int8_conv1d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """Run a 1-D convolution as a 2-D one of height 1, for delegates whose int8 kernels are 2-D only."""
+def conv1d_as_2d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     stride, padding, dilation, transposed, output_padding, groups = settings
     geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
     return torch.convolution(x[:, :, None], weight[:, :, None], bias, *geometry).flatten(2)
+
+
+# For delegates whose int8 kernels are 2-D only.
+int8_conv1d = lowering(
+    "int8-conv1d", aten.convolution.default, when=lambda node: len(shape(node)) == 3 and quantization_of(node) == "int8"
+)(conv1d_as_2d)
 
 
 def accelerator_lowerings(*own: Lowering, max_copies: int = MAX_COPIES) -> tuple[Lowering, ...]:

@@ -6,23 +6,32 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from burstport.executorch_internals import unchecked_edge_config, without_vulkan_graph_patterns
 from burstport.torch_internals import operator_schema, tree_leaves
 
 from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
-from ..graph import add_constant, arguments, aten, calls, shape, tidy, to_exported_program, value
-from ..lowerings import only, reductions, shaders
+from ..graph import add_constant, arguments, aten, calls, is_constant, shape, tidy, value
+from ..lowerings import matmul, only, reductions, shaders
+from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, bias_of, is_dequantize, is_transposed, weight_of
 from ..quantization.tags import is_pinned_to_fp32, uses_fp16
-from .accelerators import accelerator_lowerings, int8_conv1d
+from .accelerators import accelerator_lowerings, conv1d_as_2d, int8_conv1d
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 
+
+def _is_irregular_conv1d(node: Node) -> bool:
+    given = arguments(node)
+    is_plain = shape(given["weight"])[-1] > 1 or (given["groups"], *given["stride"], *given["padding"]) == (1, 1, 0)
+    return len(shape(node)) == 3 and (given["transposed"] or not is_plain)
+
+
 LOWERINGS = accelerator_lowerings(
     int8_conv1d,
+    lowering("irregular-conv1d", aten.convolution.default, when=_is_irregular_conv1d)(conv1d_as_2d),
     shaders.explicit_window,
     shaders.ungrouped,
+    shaders.irregular_depthwise,
     shaders.padded_dilation,
     shaders.stacked_batch,
     shaders.texture_reduction,
@@ -33,7 +42,13 @@ LOWERINGS = accelerator_lowerings(
     shaders.gelu,
     shaders.log,
     shaders.maximum,
-    shaders.whole_scalars,
+    shaders.gather_rows,
+    shaders.count_from_start,
+    shaders.nonzero_mask,
+    shaders.one_axis,
+    # Of a product with a transposed matrix, the delegate makes a linear layer, whose weights must be constants.
+    only(matmul.batched_product, lambda node: not is_constant(node.args[-1]) or node.target is aten.addmm.default),
+    shaders.clear_spare_lanes,
 )
 
 
@@ -46,24 +61,26 @@ def _has_int8_kernel(layer: Node) -> bool:
     return not is_transposed(layer) and not (is_depthwise and outputs % 4)
 
 
+_ONLY_BUFFERS = ("dim_order_ops._to_dim_order_copy.default", "aten.unfold_copy.default")
+
 # The int8 shaders have no fp16 variants, so the rest of an int8 graph is fp32.
 CAPABILITIES = QuantCapabilities(has_int8_kernel=_has_int8_kernel, weight_only="unsupported", fp16="whole-graph")
 
 
 def convert(job: ConversionJob) -> Converted:
     from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner, ops_not_to_decompose
-    from executorch.exir import to_edge
     from executorch.exir.lowered_backend_module import get_lowered_submodules
 
     from ...runtime.runners.replays.vulkan_graph import first_objection, read_graph
+    from .edge import LiftedGraph
     from .partitioner import FilteredPartitioner
+    from .vulkan_converter import lean_converter
 
     _unshare_int8_weights(job.program)
-    # `to_edge_transform_and_lower` would trace the graph twice more, to the same end.
-    edge = to_edge(to_exported_program(job.program), compile_config=unchecked_edge_config(ops_not_to_decompose))
+    edge = LiftedGraph(job.program).to_edge(ops_not_to_decompose)
     inputs = set(edge.exported_program().graph_signature.user_inputs)
 
-    @without_vulkan_graph_patterns()
+    @lean_converter()
     def delegate(edge: Any, *, fp16: bool) -> Any:
         stock = VulkanPartitioner({"force_fp16": fp16, "texture_limits": (MAX_TEXTURE_SIDE,) * 3})
         return edge.to_backend(
@@ -101,22 +118,28 @@ def _unshare_int8_weights(program: GraphModule) -> None:
 
 def _breaks_rule(node: Node, inputs: set[str]) -> bool:
     """Whether the backend could refuse or spoil this call of an edge graph, whose input nodes are named `inputs`."""
-    if not getattr(node.target, "__name__", "").startswith("aten."):
+    name = getattr(node.target, "__name__", "")
+    if not name.startswith(("aten.", "dim_order_ops.")):
         return False
+    tensors = tree_leaves([x.meta["val"] for x in (node, *node.all_input_nodes)])
+    # The tensors of one call share their storage.
+    is_in_buffers = name in _ONLY_BUFFERS or not all(possible_packings(x.shape) for x in tensors)
 
-    def is_constant(source: Node) -> bool:
+    def is_weight(source: Node) -> bool:
         if source.op == "placeholder":
             return source.name not in inputs
         return "dequantize_per_channel" in str(source.target)
 
     def describe(x: Any, constant: bool = False) -> Any:
-        return Operand(tuple(x.shape), x.dtype, constant, possible_packings(x.shape)) if isinstance(x, Tensor) else x
+        if not isinstance(x, Tensor):
+            return x
+        return Operand(tuple(x.shape), x.dtype, constant, () if is_in_buffers else possible_packings(x.shape))
 
     rest = operator_schema(node.target).arguments[len(node.args) :]
     args = [*node.args, *(node.kwargs.get(x.name, x.default_value) for x in rest)]
-    described = map_arg(args, lambda source: describe(source.meta["val"], is_constant(source)))
+    described = map_arg(args, lambda source: describe(source.meta["val"], is_weight(source)))
     results = [describe(x) for x in tree_leaves(node.meta["val"])]
-    return find_objection(node.target.__name__, described, results) is not None  # type: ignore[union-attr]
+    return find_objection(name, described, results) is not None
 
 
 TARGETS = {

@@ -3,6 +3,7 @@
 Each operator computes in fp32. A result that is stored as fp16 is truncated, which Vulkan allows and some GPUs do.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,15 @@ from torch.nn import functional as F
 from burstport.errors import BurstportError
 
 from .program import call_operator, read_tensor
-from .vulkan_rules import PACKINGS, Operand, find_objection
+from .vulkan_rules import (
+    CLEAR_SPARE_LANES,
+    PACKINGS,
+    READ_SPARE_LANES,
+    SPOIL_SPARE_LANES,
+    Operand,
+    find_objection,
+    reads_spare_lanes,
+)
 
 
 def _convolve_int8(x: Tensor, scale: float, zero: int, weight: Tensor, _: Tensor, scales: Tensor, *rest: Any) -> Tensor:
@@ -57,8 +66,7 @@ _OWN_OPERATORS: dict[str, Any] = {
     "aten._to_copy.default": lambda x, *_: x,
     "aten.gelu.default": lambda x, _: F.gelu(x, approximate="tanh"),  # as the shader does
     "dim_order_ops._to_dim_order_copy.default": lambda x, *_: x,
-    # A missing bound is stored as the largest double.
-    "et_vk.conv_with_clamp.default": lambda *args: torch.convolution(*args[:9]).double().clamp(*args[9:]),
+    "et_vk.conv_with_clamp.default": lambda *args: torch.convolution(*args[:9]).clamp(*args[9:]),
     "et_vk.prepack.default": lambda x: x,
     "et_vk.q8ta_add.default": _add_int8,
     "et_vk.q8ta_conv2d.default": _convolve_int8,
@@ -90,8 +98,15 @@ def first_objection(graph: schema.VkGraph) -> str | None:
                 return list(map(describe, item.items))
         return _plain_value(item)
 
+    spoiled: set[int] = set()  # the textures whose spare lanes may not be finite
     for call in graph.chain:
         *args, result = map(describe, call.args)
+        reads_spoiled = call.name in READ_SPARE_LANES and call.args[READ_SPARE_LANES[call.name][0]] in spoiled
+        if reads_spoiled and reads_spare_lanes(call.name, [x.sizes for x in args[:2]]):
+            return f"{call.name}: it would multiply a texel's spare lanes, which may be NaN, by zero"
+        passes_on = call.name not in CLEAR_SPARE_LANES and spoiled.intersection(call.args[:-1])
+        if (call.name in SPOIL_SPARE_LANES or passes_on) and getattr(result, "packings", None):
+            spoiled.add(call.args[-1])
         if call.name == "quantized_decomposed.dequantize_per_channel.default":
             return f"{call.name}: the layer that reads these int8 weights has no int8 shader"
         if objection := find_objection(call.name, args, result if isinstance(result, list) else [result]):
@@ -121,13 +136,17 @@ class VulkanGraph:
         for at, tensor in zip(self.graph.input_ids, arguments, strict=False):
             self._store(at, tensor, known)
         for call in self.graph.chain:
-            given = [self._load(at, known) for at in call.args[:-1]]
-            own = _OWN_OPERATORS.get(call.name)
-            self._store(call.args[-1], own(*given) if own else call_operator(call.name, given, self.source), known)
+            self.run_call(call, known)
             for at in (at for used in call.args for at in self._parts(used)):
                 if self.last_use[at] is call and at not in self.graph.output_ids:
                     known.pop(at, None)
         return [known[at] for at in self.graph.output_ids]
+
+    def run_call(self, call: schema.OperatorCall, known: dict[int, Tensor]) -> None:
+        """Add the results of `call` to the tensors that are `known`, by their places among the graph's values."""
+        given = [self._load(at, known) for at in call.args[:-1]]
+        own = _OWN_OPERATORS.get(call.name)
+        self._store(call.args[-1], own(*given) if own else call_operator(call.name, given, self.source), known)
 
     def _parts(self, at: int) -> list[int]:
         return self.values[at].items if isinstance(self.values[at], schema.ValueList) else [at]
@@ -158,7 +177,10 @@ def _stored_as(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _plain_value(item: Any) -> Any:
-    return float(item.double_val) if isinstance(item, schema.Double) else next(iter(vars(item).values()), None)
+    if isinstance(item, schema.Double):  # the shaders read it as fp32, in which the largest double is infinite
+        number = float(item.double_val)
+        return number if abs(number) <= torch.finfo(torch.float32).max else number * math.inf
+    return next(iter(vars(item).values()), None)
 
 
 def _dtype(tensor: schema.VkTensor) -> torch.dtype:

@@ -1,7 +1,7 @@
 """The calls that ExecuTorch's Vulkan partitioner accepts, but that its runtime refuses or computes differently.
 
 Export keeps such a call away from the delegate, and checks the saved graph. The replay refuses a graph that has one.
-The rules follow `backends/vulkan/runtime/graph/ops` of ExecuTorch 1.5.
+The rules come from running ExecuTorch 1.5's backend on a software GPU, and from `backends/vulkan/runtime/graph/ops`.
 """
 
 import math
@@ -12,6 +12,9 @@ from typing import Any
 import torch
 
 MAX_TEXTURE_SIDE = 2048  # of a 3-D texture, in texels: ExecuTorch's `small_texture_limits`
+MAX_WORKGROUPS = 65_535  # along each axis of a dispatch: all that Vulkan promises, and all that an Adreno has
+MAX_THREADS = 64 * MAX_WORKGROUPS  # of a shader that lays them along one axis
+MIN_SOFTMAX_LENGTH = 4  # the shader takes the maximum of this many places, whether or not the axis has them
 TEXEL = 4  # values in one texel
 WORKGROUP_ROWS = 4  # rows that one workgroup of a softmax or a reduction works on
 PACKINGS = (0, 1, 2)  # a texel's values lie along the width, the height or the channels
@@ -58,7 +61,38 @@ def find_objection(operator: str, args: Sequence[Any], results: Sequence[Operand
             return f"a tensor of {list(x.sizes)} needs a texture longer than {MAX_TEXTURE_SIDE:,} on a side"
     if operator.startswith(("et_vk.q8ta_", "quantized_decomposed.")) and torch.float16 in {x.dtype for x in tensors}:
         return "the int8 shaders have no fp16 variants"
-    return _RULES[operator](args, results) if operator in _RULES else None
+    if any(isinstance(x, float) and math.isnan(x) for x in args):
+        return "NaN cannot be saved as an argument"
+    objection = _RULES[operator](args, results) if operator in _RULES else None
+    return objection or (_too_many_workgroups(operator, args, results[0]) if results else None)
+
+
+def _too_many_workgroups(operator: str, args: Sequence[Any], result: Operand) -> str | None:
+    """Most texture shaders spread their threads over three axes. These do not, and the backend never checks."""
+    if operator.startswith(_SPREAD_DISPATCHES):
+        return None
+    threads = math.prod(result.sizes)
+    if not result.packings:
+        threads = 64 * math.prod(args[0].sizes[:-1]) if operator in _ONE_WORKGROUP_A_ROW else threads
+    elif operator in _CONVOLUTIONS and args[1].sizes[1] > 1:
+        threads = 2 * math.prod(result.sizes[2:]) if args[1].sizes[2:] == (1, 1) else 0
+    elif operator in (*_CONVOLUTIONS, "aten.cat.default"):
+        threads = max(math.prod(texture_extents(result.sizes, packing)) for packing in result.packings)
+    else:
+        return None
+    if threads <= MAX_THREADS:
+        return None
+    return f"a result of {list(result.sizes)} needs over {MAX_WORKGROUPS:,} workgroups in a row. Use a smaller tile"
+
+
+def reads_spare_lanes(operator: str, shapes: Sequence[Sequence[int]]) -> bool:
+    """Whether a call on tensors of these `shapes` sums over an axis that does not fill its last texel."""
+    place, axis = READ_SPARE_LANES[operator]
+    return (operator not in _CONVOLUTIONS or shapes[1][:2] != (shapes[0][1], 1)) and shapes[place][axis] % TEXEL > 0
+
+
+def lacks_depthwise_shader(weight: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> bool:
+    return tuple(stride) != tuple(dilation) and tuple(weight[2:]) not in ((3, 3), (5, 5))
 
 
 def _pooling(args: Sequence[Any], _: Any) -> str | None:
@@ -69,18 +103,21 @@ def _pooling(args: Sequence[Any], _: Any) -> str | None:
 def _convolution(args: Sequence[Any], _: Any) -> str | None:
     x, weight, bias, stride, padding, dilation, transposed, _, groups = args[:9]
     is_depthwise = not transposed and weight.sizes[:2] == (groups, 1)
-    if not weight.is_constant or (bias is not None and not bias.is_constant):
+    if not _are_constants([weight, bias]):
         return "weights must be constants"
     if isinstance(groups, float):
         return "the number of groups was saved as a float"
     if len(x.sizes) == 3:
-        return "a 1×1 kernel cannot have groups" if weight.sizes[2] == 1 and groups > 1 else None
+        is_plain = weight.sizes[2] > 1 or (groups, *stride, *padding) == (1, 1, 0)
+        return None if is_plain else "a kernel of width 1 cannot have groups, a stride or padding"
     if {len(stride), len(padding), len(dilation)} != {2}:
         return "stride, padding and dilation must each be given for both axes"
     if x.sizes[0] > 1:
         return "the batch must be 1"
     if groups > 1 and not is_depthwise:
         return "only a depthwise convolution can have groups"
+    if is_depthwise and lacks_depthwise_shader(weight.sizes, stride, dilation):
+        return "a depthwise kernel must be 3×3 or 5×5, unless its stride equals its dilation"
     return "a transposed convolution cannot be dilated" if transposed and max(dilation) > 1 else None
 
 
@@ -95,6 +132,26 @@ def _along_one_axis(args: Sequence[Any], _: Any) -> str | None:
     if not fills_workgroups(x.sizes, axis, x.packings):
         return f"the rows of {list(x.sizes)} do not fill its workgroups, so the result is undefined"
     return None
+
+
+def _softmax(args: Sequence[Any], results: Sequence[Operand]) -> str | None:
+    objection = _along_one_axis(args, results)
+    if not objection and args[0].packings and args[0].sizes[args[1]] < MIN_SOFTMAX_LENGTH:
+        return f"along fewer than {MIN_SOFTMAX_LENGTH} values, it gives 0 where all are far below 0"
+    return objection
+
+
+def _binary(_: Any, results: Sequence[Operand]) -> str | None:
+    return None if results[0].sizes else "the result needs at least one axis"
+
+
+def _floor_division(args: Sequence[Any], results: Sequence[Operand]) -> str | None:
+    floors_floats = args[2] == "floor" and args[0].dtype.is_floating_point
+    return _binary(args, results) if floors_floats else "it only floors a quotient of floats"
+
+
+def _cast(_: Any, results: Sequence[Operand]) -> str | None:
+    return None if results[0].dtype.itemsize > 1 else "no shader converts to a boolean or a byte"
 
 
 def _nearest(args: Sequence[Any], results: Sequence[Operand]) -> str | None:
@@ -114,6 +171,10 @@ def _whole_scale(x: Operand, factors: Sequence[float] | None, result: Operand) -
     return "each side times its scale must be whole" if any(a * factor != b for a, factor, b in sides) else None
 
 
+def _are_constants(parameters: Sequence[Operand | None]) -> bool:
+    return all(x is None or x.is_constant for x in parameters)
+
+
 def _constant_parameters(*places: int) -> Callable[..., str | None]:
     def rule(args: Sequence[Any], _: Any) -> str | None:
         has_them = all(args[at] is not None and args[at].is_constant for at in places)
@@ -130,33 +191,68 @@ def _always(objection: str) -> Callable[..., str | None]:
     return lambda *_: objection
 
 
+UNARY_OPERATORS = (
+    *("abs", "clamp", "cos", "exp", "gelu", "hardshrink", "hardswish", "hardtanh", "leaky_relu", "log10", "neg"),
+    *("relu", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"),
+)
+BINARY_OPERATORS = (
+    *(f"{name}.Tensor" for name in ("add", "sub", "mul", "div", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or")),
+    *(f"{name}.default" for name in ("minimum", "logical_and", "logical_or")),
+)
+_CONVOLUTIONS = ("aten.convolution.default", "et_vk.conv_with_clamp.default")
+# Where a side is not a multiple of four, its last texel has spare lanes. Most shaders compute on those too, and these
+# can make them infinite or NaN. Layers multiply them by zero weights, which spreads the NaN. Division clears them.
+SPOIL_SPARE_LANES = (*(f"aten.{name}.default" for name in ("exp", "log10", "rsqrt", "sqrt")), "aten.pow.Tensor_Scalar")
+CLEAR_SPARE_LANES = ("aten.div.Tensor", "aten.linear.default", *_CONVOLUTIONS)
+# The place of the operand that each sums over, and that operand's axis.
+READ_SPARE_LANES = dict.fromkeys(_CONVOLUTIONS, (0, 1)) | {
+    "aten.linear.default": (0, -1),
+    "aten.mm.default": (0, -1),
+    "aten.bmm.default": (0, -1),
+    "aten.addmm.default": (1, -1),
+}
+_REDUCTIONS = ("aten.sum.dim_IntList", "aten.mean.dim", "aten.amax.default", "aten.amin.default")
+_SOFTMAXES = ("aten._softmax.default", "aten._log_softmax.default")
+_ARG_REDUCTIONS = ("aten.argmax.default", "aten.argmin.default")
+_ONE_WORKGROUP_A_ROW = (*_REDUCTIONS, *_SOFTMAXES, *_ARG_REDUCTIONS, "aten.native_layer_norm.default")
+# Even into a buffer. `clone` moves a tensor between a texture and a buffer.
+_SPREAD_DISPATCHES = ("aten.clone.", "et_vk.q8ta_", "quantized_decomposed.")
+
 _RULES: dict[str, Callable[[Sequence[Any], Sequence[Operand]], str | None]] = {
+    **{
+        f"aten.{name}.default": _unless(lambda args: len(args[0].sizes) <= 4, "it takes at most four axes")
+        for name in UNARY_OPERATORS
+    },
+    **{f"aten.{name}": _binary for name in BINARY_OPERATORS},
+    **dict.fromkeys(_CONVOLUTIONS, _convolution),
+    **dict.fromkeys(_REDUCTIONS, _along_one_axis),
+    **dict.fromkeys(_SOFTMAXES, _softmax),
+    **dict.fromkeys(_ARG_REDUCTIONS, _unless(lambda args: not args[0].packings, "it cannot read a texture")),
     "aten.avg_pool2d.default": _pooling,
     "aten.max_pool2d.default": _pooling,
     "aten.max_pool2d_with_indices.default": _pooling,
-    "aten.convolution.default": _convolution,
-    "et_vk.conv_with_clamp.default": _convolution,
-    "aten.linear.default": _unless(lambda args: args[1].is_constant, "weights must be constants"),
-    "aten._softmax.default": _along_one_axis,
-    "aten._log_softmax.default": _along_one_axis,
-    "aten.sum.dim_IntList": _along_one_axis,
-    "aten.mean.dim": _along_one_axis,
-    "aten.amax.default": _along_one_axis,
-    "aten.amin.default": _along_one_axis,
-    "aten.argmax.default": _unless(lambda args: not args[0].packings, "it cannot read a texture"),
-    "aten.argmin.default": _unless(lambda args: not args[0].packings, "it cannot read a texture"),
+    "aten.linear.default": _unless(lambda args: _are_constants(args[1:3]), "weights must be constants"),
     "aten.upsample_nearest2d.vec": _nearest,
     "aten.upsample_bilinear2d.vec": _bilinear,
     "aten.native_group_norm.default": _constant_parameters(1, 2),
     "aten._native_batch_norm_legit_no_training.default": _constant_parameters(1, 2, 3, 4),
     "aten.native_layer_norm.default": _unless(
-        lambda args: len(args[1]) == 1 and None not in args[2:4], "it needs one axis, a weight and a bias"
+        lambda args: len(args[1]) == 1 and None not in args[2:4] and _are_constants(args[2:4]),
+        "it needs one axis, and a constant weight and bias",
     ),
-    "aten.div.Tensor_mode": _unless(
-        lambda args: args[2] == "floor" and args[0].dtype.is_floating_point, "it only floors a quotient of floats"
+    "aten.div.Tensor_mode": _floor_division,
+    "aten._to_copy.default": _cast,
+    "dim_order_ops._to_dim_order_copy.default": _cast,
+    "aten.embedding.default": _unless(lambda args: args[0].is_constant, "the table must be a constant"),
+    "aten.gather.default": _unless(lambda args: args[1] >= 0, "it misreads an axis that is counted from the end"),
+    "aten.slice_copy.Tensor": _unless(
+        lambda args: (args[2] or 0) >= -args[0].sizes[args[1]], "it cannot start before the first place"
     ),
-    "aten.eq.Tensor": _unless(lambda args: not args[0].dtype.is_floating_point, "floats within 1e-5 count as equal"),
-    "aten.index.Tensor": _unless(lambda args: len(args[1]) == 1, "it can index only the first axis"),
+    "aten.constant_pad_nd.default": _unless(
+        lambda args: args[0].dtype != torch.bool or args[2] in (0, 1), "it pads a mask only with 0 or 1"
+    ),
+    "aten.eq.Tensor": _always("floats within 1e-5 count as equal, and integers have no shader"),
+    "aten.index.Tensor": _always("it reads zeros at a negative index"),
     "aten.pow.Tensor_Tensor": _always("a power of a negative number is undefined"),
     "aten.round.default": _always("the GPU may round a half either way"),
     "aten.logical_not.default": _always("the runtime has no such operator"),
