@@ -2,10 +2,8 @@
 
 import html
 
-import onnx
 import pytest
-import torch
-from torch import nn
+from faulty_kernel import export_with_arctangent, swap_kernel
 
 from burstport.errors import BurstportError
 from burstport.export import compare_layers, export, layer_check
@@ -14,24 +12,6 @@ from burstport.runtime import verify, write_report
 from burstport.runtime.devices import Host
 from burstport.runtime.results import read_results
 from burstport.runtime.runners import TIMED_EVIDENCE, find_runner
-
-PICTURES = torch.rand(4, 1, 3, 24, 24, generator=torch.Generator().manual_seed(0))
-
-
-class Bend(nn.Module):
-    def forward(self, x):
-        return torch.atan(x)
-
-
-class Network(nn.Module):
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.head = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1))
-        self.bend, self.tail = Bend(), nn.Conv2d(32, 3, 3, padding=1)
-
-    def forward(self, x, gain):
-        return (self.tail(self.bend(self.head(x))) * gain).sigmoid()
 
 
 class FaultyKernel(Host):
@@ -42,24 +22,12 @@ class FaultyKernel(Host):
         self.kernel = kernel
 
     def send(self, job, request):
-        path = job / request.artifact
-        if path.suffix == ".pte":
-            path.write_bytes(path.read_bytes().replace(b"aten::atan", f"aten::{self.kernel.lower()}".encode()))
-            return
-        model = onnx.load(path)
-        for node in model.graph.node:
-            node.op_type = self.kernel if node.op_type == "Atan" else node.op_type
-        onnx.save(model, path)
-
-
-def exported(folder, target, precision="fp32"):
-    calls = [(picture, torch.ones(1)) for picture in PICTURES]
-    return export(Network(), calls[0], folder, target, precision, calibration=calls if precision == "int8" else None)
+        swap_kernel(job / request.artifact, self.kernel)
 
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    return exported(tmp_path_factory.mktemp("layers") / "b", "onnx")
+    return export_with_arctangent(tmp_path_factory.mktemp("layers") / "b", "onnx")
 
 
 @pytest.mark.parametrize(
@@ -67,12 +35,12 @@ def bundle(tmp_path_factory):
     [("onnx", "fp32", "Sinh"), ("executorch", "fp32", "Sinh"), ("executorch", "int8", "Cosh"), ("onnx", "fp16", "Cos")],
 )
 def test_a_planted_kernel_fault_is_found_and_reported(target, precision, kernel, tmp_path):
-    bundle = exported(tmp_path / "b", target, precision)
+    bundle = export_with_arctangent(tmp_path / "b", target, precision)
     blind = verify(bundle, device=FaultyKernel(kernel), save=False)
     assert not blind.passed and blind.diverging_layer is None
 
     result = verify(bundle, device=FaultyKernel(kernel), layers=compare_layers)
-    assert result.diverging_layer == "bend" and "bend (test_layer_check.py:" in result.problems[-1]
+    assert result.diverging_layer == "bend" and "bend (faulty_kernel.py:" in result.problems[-1]
     assert [x.module for x in result.layers] == ["head.0", "head.1", "head.2", "bend", "tail", ""]
     assert [x.module for x in result.layers if x.departs] == ["bend"] and read_results(bundle) == [result]
     page = write_report([bundle], tmp_path / "report.html", measure=False).read_text()
@@ -107,7 +75,7 @@ def test_no_layer_of_a_built_in_network_departs(model, tmp_path):
 def test_a_replayed_pass_says_what_it_did_not_check(target, command, tmp_path):
     if find_runner(target).evidence in TIMED_EVIDENCE:
         pytest.skip("the real runtime is here")
-    bundle = exported(tmp_path / "b", target, "fp16")
+    bundle = export_with_arctangent(tmp_path / "b", target, "fp16")
     code, out, _ = command("verify", "b")
     [result] = read_results(bundle)
     assert code == 0 and "Evidence: replayed" in out and result.unchecked in out

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import stand_ins
 import tensorrt_stand_in
+from faulty_kernel import export_with_arctangent, plant_fault
 from remote_contract import RemoteContract, Server, random_calls
 from stand_ins import write_tool
 
@@ -105,6 +106,12 @@ class TestBoard(RemoteContract):
     def test_an_onnx_bundle_runs_without_pytorch_or_burstport(self, on_device, small_bundle, server):
         status, output, _ = on_device("verify", small_bundle("onnx").folder, "--json")
         assert (status, json.loads(output)["runtime"].split()[0]) == (0, "onnxruntime")
+        assert server.is_clean()
+
+    def test_layers_finds_a_kernel_fault_in_the_boards_python(self, on_device, server, tmp_path, monkeypatch):
+        plant_fault(monkeypatch, type(open_device(self.device)))
+        status, output, _ = on_device("verify", export_with_arctangent(tmp_path / "b", "onnx").folder, "--layers")
+        assert (status, "first module that departs from PyTorch is bend" in " ".join(output.split())) == (1, True)
         assert server.is_clean()
 
     @pytest.mark.parametrize("target", ["onnx", "executorch"])

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+from faulty_kernel import export_with_arctangent, plant_fault
 from raw_helpers import make_burst, write_burst
 
 from burstport.cli.devices import open_device
@@ -106,6 +107,16 @@ class RemoteContract:
         spoiled = "{}; head -c 4096 /dev/zero | dd of=outputs.bin conv=notrunc"
         monkeypatch.setattr(ShellDevice, "_metered", lambda self, command, request: spoiled.format(command))
         assert on_device("verify", bundle)[0] == 1
+
+    def test_layers_finds_a_kernel_fault_on_the_device(self, on_device, server, native_runner, tmp_path, monkeypatch):
+        device, bundle = type(open_device(self.device)), export_with_arctangent(tmp_path / "b", "executorch").folder
+        status, output, _ = on_device("verify", bundle, "--layers", "--json")
+        layers = json.loads(output)["layers"]
+        assert (status, len(layers), max(layer["relative_error"] for layer in layers) < 1e-5) == (0, 6, True)
+        plant_fault(monkeypatch, device)
+        status, output, _ = on_device("verify", bundle, "--layers", "--json")
+        assert (status, json.loads(output)["evidence"], json.loads(output)["diverging_layer"]) == (1, "device", "bend")
+        assert server.is_clean()
 
     def test_bench_brings_back_every_run(self, on_device, bundle, server):
         status, output, _ = on_device("bench", bundle, "--iterations", 7, "--cores", 0, "--json")
