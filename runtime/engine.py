@@ -15,6 +15,7 @@ from burstport.errors import BurstportError
 from burstport.machine import this_machine
 from burstport.model_names import is_built_in
 
+from .forked import ForkingRunner, map_in_workers, worker_count
 from .runners import TIMED_EVIDENCE, Runner, find_runner
 
 MAX_THREADS = 256
@@ -89,6 +90,16 @@ class LoadedBundle:
 
     def __getitem__(self, entry_point: str) -> Method:
         return partial(_call, self.runner(entry_point), self.bundle.entry(entry_point).inputs)
+
+    def map_in_parallel(
+        self, entry_point: str, calls: Iterable[Sequence[np.ndarray]], count: int
+    ) -> Iterator[list[np.ndarray]]:
+        """The outputs of `count` calls, in order. It may read ahead in `calls`, to run several at once."""
+        runner, workers = self.runner(entry_point), worker_count(self.threads, count)
+        if workers == 1 or not isinstance(runner, ForkingRunner):
+            return map_calls(self, entry_point, calls)
+        checked = (conform(self.bundle.entry(entry_point).inputs, list(arguments)) for arguments in calls)
+        return map_in_workers(partial(runner.after_fork, round(self.threads / workers)), workers, checked)
 
     def caveats(self) -> list[str]:
         """A sentence if something stands in here for the bundle's real runtime or hardware."""

@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from burstport.errors import BurstportError
 from burstport.host_step import HostStep
 from burstport.progress import Progress, tracked
 
-from .engine import Engine, map_calls
+from .engine import Engine, LoadedBundle, map_calls
 
 Arrays = tuple[np.ndarray, ...]  # the arguments of one call of an entry point
 Result = TypeVar("Result")
@@ -88,12 +89,12 @@ def run_tiles(
     it. Raises if the network gives NaN or infinity. Returns the largest difference that was faded out.
 
     With `overlap`, one thread stores the last tile and another makes the next one's inputs while the network runs.
-    ExecuTorch holds the GIL, so there the two run side by side between its calls. The network stays on the calling
-    thread, to which runtimes tie their contexts and thread pools.
+    The network stays on the calling thread, to which runtimes tie their contexts and thread pools. ExecuTorch would
+    hold the GIL there, so its tiles go to other processes.
     """
     fade, unfinished = CrossFade(job.fade, job.scale), deque[Arrays]()
 
-    with ThreadPoolExecutor(2) as worker:  # which starts no thread until it is given work
+    with ThreadPoolExecutor(2) as worker, ExitStack() as cleanup:  # no thread starts until it is given work
 
         def start(function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
             """Begin a call, and return a function that waits for its result."""
@@ -109,7 +110,13 @@ def run_tiles(
                 upcoming.extend(start(job.inputs, tile) for tile in job.tiles[following : following + 1])
                 yield unfinished[-1]
 
-        results, wait_for_store = map_calls(engine, job.entry_point, calls()), start(lambda: None)
+        if overlap and isinstance(engine, LoadedBundle):
+            results = engine.map_in_parallel(job.entry_point, calls(), len(job.tiles))
+        else:
+            results = map_calls(engine, job.entry_point, calls())
+        if isinstance(results, Generator):
+            cleanup.callback(results.close)
+        wait_for_store = start(lambda: None)
         for tile, outputs in zip(tracked(job.tiles, job.stage, progress), results, strict=True):
             if not np.isfinite(picture := job.picture(outputs)).all():
                 name = engine.description.name if engine.description else "The network"

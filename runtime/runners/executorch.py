@@ -38,6 +38,10 @@ class ExecuTorchRunner:
             self._load()
         return [output.contiguous().numpy() for output in self.method(_tensors(inputs))]
 
+    def after_fork(self, threads: int) -> "ExecuTorchRunner":
+        torch.set_num_threads(1)  # OpenMP would wait for the parent's threads
+        return ExecuTorchRunner(self.artifact, threads)
+
     def profile(self, inputs: Sequence[np.ndarray]) -> dict[str, float]:
         from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
