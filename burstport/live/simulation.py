@@ -7,7 +7,8 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from burstport.imaging import Size, blur, grid, luma, pixel_grid, resize, size_of, to_bytes, to_unit
+from burstport.imaging import Size, blur, grid, luma, pixel_grid, size_of, to_bytes, to_unit
+from burstport.live.hardships import Hardships, relit, skin_tone, smeared, smooth_noise, smooth_surface, with_wall
 from burstport.scenes import Scene
 
 FRAMES = 9
@@ -34,31 +35,41 @@ def simulate_clip(
     codec: Codec | None = "h264",
     scale: float | None = None,
     things: int | None = None,
+    hardships: Hardships = Hardships(),  # noqa: B008 - frozen
 ) -> Clip:
     """Simulate from float32 sRGB. `scale` (cover pixels per video pixel) and the moving `things` default to random."""
     rng = np.random.default_rng(seed)
     size = size_of(photo)
     scale = scale or rng.uniform(2.0, 3.2)
     video = (max(16, 2 * round(size[0] / scale / 2)), max(16, 2 * round(size[1] / scale / 2)))
-    world = _World(photo, int(rng.integers(1, 4)) if things is None else things, rng)
+    photo = with_wall(photo, hardships.wall, rng) if hardships.wall else photo
+    world = _World(photo, int(rng.integers(1, 4)) if things is None else things, hardships, rng)
 
     rows, columns = ((np.arange(side) + 0.5) * whole / side - 0.5 for side, whole in zip(video, size, strict=True))
-    layers = world.layers(softness=scale * rng.uniform(0.25, 0.5))
-    drift, look = rng.normal(0, 0.6, 8), _VideoLook(video, rng)
+    layers = world.layers(softness=scale * float(np.hypot(rng.uniform(0.25, 0.5), hardships.defocus)))
+    drift, look = rng.normal(0, 0.6, 8), _VideoLook(video, hardships, rng)
     frames = []
     for time in range(-(FRAMES // 2), FRAMES // 2 + 1):
-        view = _view(size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), shift=1.5, bend=0.3)
-        frames.append(look(world.render(layers, grid(rows, columns), view, time), rng))
+        view = _view(
+            size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), 1.5 * hardships.pace, 0.3 * hardships.pace
+        )
+        frames.append(look(world.render(layers, grid(rows, columns), view, time * hardships.pace), rng))
     clip = np.stack(frames)
     if codec is not None:
         from burstport.media.video_codec import compress
 
-        clip = compress(clip, codec, quality=int(rng.integers(17, 29)), full_range=rng.random() < 0.7)
+        clip = compress(
+            clip, codec, quality=int(rng.integers(17, 29)) + hardships.starving, full_range=rng.random() < 0.7
+        )
 
     layers, pixels = world.layers(softness=0), pixel_grid(size)
     time = rng.choice([-1, 1]) * rng.uniform(4, 36)
     view = _view(size, rng.normal(0, 1, 8), shift=min(size) * 0.002 * abs(time), bend=min(size) * 0.0006 * abs(time))
-    cover = world.render(layers, pixels, view, time)
+    if hardships.pan:
+        view[:2, 2] += hardships.pan * np.array(size[::-1]) * rng.permutation([rng.choice([-1, 1]), rng.normal(0, 0.2)])
+    cover = relit(world.render(layers, pixels, view, time), hardships, rng)
+    if hardships.cover_smear:
+        cover = smeared(cover, hardships.cover_smear, rng.uniform(0, np.pi))
     cover = to_bytes(cover + rng.standard_normal((*size, 1), np.float32) * rng.uniform(0, 0.006))
     if rng.random() < 0.35:
         _stamp(cover, rng)
@@ -68,20 +79,24 @@ def simulate_clip(
 class _World:
     """A background with parallax and a restless patch (leaves, water), behind things that move and change shape."""
 
-    def __init__(self, photo: np.ndarray, things: int, rng: np.random.Generator) -> None:
+    def __init__(self, photo: np.ndarray, things: int, hardships: Hardships, rng: np.random.Generator) -> None:
         self.size = size = size_of(photo)
-        restless = np.clip(_noise(size, 160, 1, rng) - 0.6, 0, 1) * (things > 0)
-        parallax = _noise(size, 200, 1, rng) * rng.normal(0, 0.04, 2).astype(np.float32)
+        restless = np.clip(smooth_noise(size, 160, 1, rng) - 0.6, 0, 1) * (things > 0)
+        parallax = smooth_noise(size, 200, 1, rng) * rng.normal(0, 0.04 * hardships.parallax, 2).astype(np.float32)
         self.pictures = [photo]
-        self.velocities = [parallax + restless * _noise(size, 10, 2, rng) * rng.uniform(0, 0.3)]  # pixels per frame
+        self.velocities = [
+            parallax + restless * smooth_noise(size, 10, 2, rng) * rng.uniform(0, 0.3)
+        ]  # pixels per frame
         for _ in range(things):
             centre, radius = rng.uniform(0.1, 0.9, 2) * size[::-1], min(size) * rng.uniform(0.08, 0.28)
             distance = cv2.magnitude(*cv2.split(pixel_grid(size) - centre.astype(np.float32)))[..., None]
-            outline = radius * (1 + 0.2 * _noise(size, radius * 0.7, 1, rng))
+            outline = radius * (1 + 0.2 * smooth_noise(size, radius * 0.7, 1, rng))
             texture = np.roll(photo[::-1, ::-1], rng.integers(0, size), axis=(0, 1))
+            if hardships.skin and rng.random() < hardships.skin:
+                texture = smooth_surface(size, skin_tone(rng), rng)
             self.pictures.append(np.dstack([texture, np.clip(outline - distance, 0, 1)]).astype(np.float32))
             pace = rng.normal(0, rng.choice([0.3, 1.5, 3.0]) * min(1, min(size) / 512), 2).astype(np.float32)
-            self.velocities.append(pace + _noise(size, 48, 2, rng) * rng.uniform(0, 0.4))
+            self.velocities.append(pace + smooth_noise(size, 48, 2, rng) * rng.uniform(0, 0.4))
 
     def layers(self, softness: float) -> list[np.ndarray]:
         return [blur(picture, softness) if softness else picture for picture in self.pictures]
@@ -100,10 +115,11 @@ class _World:
 class _VideoLook:
     """What a phone's video pipeline does differently: noise, sharpening, tone, colour, and no local tone mapping."""
 
-    def __init__(self, size: Size, rng: np.random.Generator) -> None:
+    def __init__(self, size: Size, hardships: Hardships, rng: np.random.Generator) -> None:
+        self.hardships, self.heading = hardships, rng.uniform(0, np.pi) if hardships.smear else 0
         grey = np.tile([0.299, 0.587, 0.114], (3, 1))
         self.mixing = grey + rng.uniform(0.75, 1.15) * (np.eye(3) - grey) + rng.normal(0, 0.015, (3, 3))
-        self.gain = np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.03) * _noise(size, max(size) / 2.5, 1, rng))
+        self.gain = np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.03) * smooth_noise(size, max(size) / 2.5, 1, rng))
         self.gamma, self.contrast = np.exp(rng.normal(0, 0.12)), rng.uniform(-0.15, 0.35)
         self.clarity, self.sharpening = rng.normal(0, 0.12), rng.uniform(0, 0.7) * (rng.random() < 0.6)
         self.noise, self.shake = np.exp(rng.uniform(np.log(0.003), np.log(0.03))), rng.choice([0, 0.5, 1.0])
@@ -113,7 +129,11 @@ class _VideoLook:
         if self.shake:
             across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6, 2))
             picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
-        picture = picture + rng.standard_normal((*size_of(picture), 1), np.float32) * np.float32(self.noise)
+        if self.hardships.smear:
+            picture = smeared(picture, self.hardships.smear * rng.lognormal(0, 0.6), rng.normal(self.heading, 0.6))
+        if self.hardships.flicker:
+            picture = picture * np.float32(rng.lognormal(0, self.hardships.flicker))
+        picture = picture + self._noise(size_of(picture), rng) * np.float32(self.noise)
         if self.denoising:
             picture = cv2.bilateralFilter(picture, 5, 3 * self.denoising, 1.5)
         plane = luma(picture)
@@ -121,6 +141,12 @@ class _VideoLook:
         picture = cv2.transform(picture + crispness[..., None].astype(np.float32), self.mixing)
         picture = np.clip(picture * self.gain.astype(np.float32), 0, 1) ** np.float32(self.gamma)
         return to_bytes(picture + np.float32(self.contrast) * (picture * picture * (3 - 2 * picture) - picture))
+
+    def _noise(self, size: Size, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal((*size, 1), np.float32)
+        if not self.hardships.clumping:
+            return noise
+        return blur(noise, self.hardships.clumping)[..., None] + 0.2 * smooth_noise(size, 5, 3, rng)
 
 
 def _view(size: Size, draws: np.ndarray, shift: float, bend: float) -> np.ndarray:
@@ -146,12 +172,6 @@ def _stamp(cover: np.ndarray, rng: np.random.Generator) -> None:
         stamped[writing > 127] = rng.choice([255, 255, 230, 20])
     opacity = rng.uniform(0.25, 1)
     cover[:] = to_bytes(opacity * to_unit(stamped) + (1 - opacity) * to_unit(cover))
-
-
-def _noise(size: Size, cell: float, channels: int, rng: np.random.Generator) -> np.ndarray:
-    """Smooth unit noise, (height, width, channels)."""
-    coarse = rng.standard_normal((int(size[0] / cell) + 2, int(size[1] / cell) + 2, channels), np.float32)
-    return resize(coarse, size, cv2.INTER_CUBIC).reshape(*size, channels)
 
 
 def _mirrored(image: np.ndarray, positions: np.ndarray, interpolation: int) -> np.ndarray:

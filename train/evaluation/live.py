@@ -8,6 +8,7 @@ import numpy as np
 
 from burstport.imaging import size_of
 from burstport.live.baselines import bicubic, bicubic_with_best_colour
+from burstport.live.hardships import draw_hardships
 from burstport.live.simulation import Codec, simulate_clip
 
 from ...runtime.engine import Engine
@@ -24,7 +25,8 @@ def score_simulated_clips(engine: Engine, photos: Iterable[np.ndarray], judge: J
     board = Scoreboard("Live2K's protocol on simulated clips, one in H.264 and one in HEVC from each photo")
     for index, photo in enumerate(photos):
         for number, codec in enumerate(CODECS):
-            clip = simulate_clip(photo, np.random.default_rng([options.seed, index, number]), codec)
+            rng = np.random.default_rng([options.seed, index, number])
+            clip = simulate_clip(photo, rng, codec, hardships=draw_hardships(rng))
             _score_clip(board, engine, judge, clip.frames, clip.cover, clip.truth)
     return board
 
