@@ -85,6 +85,7 @@ class Description:
     halo: int  # margin of a tile whose output is thrown away
     registered: bool  # the host registers the frames first, and passes on the remaining motion
     wiring: Wiring | None = None  # of a user's network
+    gated: bool = False  # a Live Photo's cover and neighbours come gated by evidence; not so for release 0.1.0's
 
     @property
     def name(self) -> str:

@@ -52,6 +52,12 @@ def blur(image: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma)
 
 
+def ramp(value: np.ndarray | float, zero: float, one: float) -> np.ndarray:
+    """A smooth step that is 0 at `zero` and 1 at `one`, whichever is larger."""
+    share = np.clip((value - zero) / (one - zero), 0, 1)
+    return share * share * (3 - 2 * share)
+
+
 def luma(image: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
 

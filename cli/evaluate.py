@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.progress import track
 from rich.table import Table
+from rich.text import Text
 from typer import Argument, Option
 
 from .output import print_json, progress, results
@@ -28,7 +29,7 @@ CHARTS = {
 
 def evaluate(
     model: Annotated[str, Argument(help="A model, a checkpoint or a bundle.")],
-    data: Annotated[Path, Option(help="Photos, pairs, .npz files, SyntheticBurstVal, BurstSR, Zurich or Live2K.")],
+    data: Annotated[Path, Option(help="Photos, Live Photos, pairs, .npz files, or a published data set.")],
     weights: Annotated[Path | None, Option(help="Weights for the model.")] = None,
     quick: Annotated[bool, Option("--quick", help="Only the main case, and only PSNR.")] = False,
     lpips: Annotated[bool, Option(help="LPIPS downloads VGG-16 once (550 MB), and takes most of the time.")] = True,
@@ -53,17 +54,35 @@ def evaluate(
 def _print_report(report: dict[str, Any]) -> None:
     results.print(f"{report['model']} on {report['pictures']} pictures. {report['protocol']}.")
     rows = [(case, method, scores) for case, methods in report["cases"].items() for method, scores in methods.items()]
-    shown = {name: column for name, column in COLUMNS.items() if name in rows[0][2]}
+    shown = {name: column for name, column in COLUMNS.items() if rows and name in rows[0][2]}
     table = Table("case", "method", *(title for title, _ in shown.values()), box=None, pad_edge=False)
     for case, method, scores in rows:
         table.add_row(case, method, *(format(scores[n], form) if n in scores else "" for n, (_, form) in shown.items()))
     gains = Table("PSNR gain, dB", "mean", "worst picture", box=None, pad_edge=False)
     for name, gain in report["gains"].items():
         gains.add_row(name, f"{gain['mean']:+.2f}", f"{gain['worst']:+.2f}")
-    results.print(table, "", gains)
+    if rows:
+        results.print(table, "", gains)
+    if "captures" in report:
+        _print_captures(report["captures"])
     for key, (title, form) in CHARTS.items():
         if key in report:
             results.print(f"\n{title}: " + ", ".join(f"{name} {value:{form}}" for name, value in report[key].items()))
+
+
+def _print_captures(captures: list[dict[str, Any]]) -> None:
+    gains = Table("PSNR gain without the cover, dB", "over bicubic", "from neighbours", box=None, pad_edge=False)
+    moments = Table("file", "moment", "s", "served", "blemished", "worst", "at x, y", box=None, pad_edge=False)
+    for capture in captures:
+        name = Text(capture["file"])
+        if "over_bicubic" in capture:
+            gains.add_row(name, f"{capture['over_bicubic']:+.2f}", f"{capture['from_neighbours']:+.2f}")
+        for each in capture["moments"]:
+            row = "{moment}|{seconds:.2f}|{served:.0%}|{blemished} of {smooth}|{worst_ratio:.2f}".format(**each)
+            moments.add_row(name, *row.split("|"), "{}, {}".format(*each["worst_at"]) if each["blemished"] else "")
+    for table in (gains, moments):
+        if table.rows:
+            results.print("", table)
 
 
 def register(app: typer.Typer) -> None:

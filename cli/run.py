@@ -43,7 +43,7 @@ def run(
         bool, typer.Option("--linear", help="Write 16-bit camera RGB, without white balance.", rich_help_panel=RAW)
     ] = False,
     at: Annotated[
-        float | None, typer.Option(help="The moment, in seconds.", show_default="the sharpest", rich_help_panel=LIVE)
+        float | None, typer.Option(help="The moment, in seconds.", show_default="a sharp one", rich_help_panel=LIVE)
     ] = None,
     contact_sheet: Annotated[
         bool, typer.Option("--contact-sheet", help="Write the frames with their times instead.", rich_help_panel=LIVE)

@@ -33,6 +33,10 @@ if TYPE_CHECKING:  # reading needs av, which running on arrays does not
 
 MAX_PIXELS_IN_ONE_PASS = 26_000_000
 CALIBRATION_STOPS_UNDER = (0, 0, 2, 4)
+UNGATED = (
+    "These weights are from release 0.1.0, and can leave marks on smooth surfaces. "
+    "Use the shipped lpenet, or export or fine-tune that."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,14 @@ class LiveJob(TileJob):
     size: Size
     unguided_strength: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
     notes: tuple[str, ...] = ()
+
+    def finish(self, tile: Tile, inputs: Arrays, image: np.ndarray) -> np.ndarray:
+        """The kept part of a tile's output, with `unguided_strength` applied."""
+        if self.unguided_strength >= 1:
+            return image
+        frame, trust = inputs[0][0], resize(inputs[2][0, 0], (tile.rows.size, tile.columns.size))
+        frame, trust = tile.trim(frame), tile.trim(trust)
+        return frame + np.maximum(trust, self.unguided_strength) * (image - frame)
 
 
 class LivePipeline(Pipeline["LivePhoto"]):
@@ -87,22 +99,22 @@ class LivePipeline(Pipeline["LivePhoto"]):
         job = self.job_for_files(engine, capture, choice)
         report("Registering", 1, 1)
         pixels = self.enhance(engine, job, np.uint8, options, progress)
-        which = "sharpest frame," if options.at is None else "frame"
+        which = "sharpest frame that the cover can serve," if options.at is None else "frame"
         note = f"Used the {which} at {capture.video.times[choice.target]:.3f} s."
         return Photo(
             pixels, capture.cover.profile, capture.cover.exif, notes=(note, *job.notes), sources=capture.sources
         )
 
     def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
-        moment = prepare_live_photo(engine["survey"], live, choice)
-        note = f"The cover matches {moment.trust.mean():.0%} of this frame, and lends its detail there."
+        moment = prepare_live_photo(engine["survey"], live, choice, gated=self.description.gated)
+        note = f"The cover served {moment.served:.0%} of the picture. The rest is from the video alone."
         if moment.likeness < MIN_LIKENESS:
             note = "The cover shows something other than the video, so the photo is made from the video alone."
-        return replace(self._job(moment), notes=(note,))
+        return replace(self.job_for_moment(moment), notes=(note,) if self.description.gated else (note, UNGATED))
 
     def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
         """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""
-        return self._job(prepare_clip(engine["survey"], frames, cover))
+        return self.job_for_moment(prepare_clip(engine["survey"], frames, cover, gated=self.description.gated))
 
     def enhance(
         self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
@@ -112,10 +124,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
         picture: np.ndarray = np.empty((len(rows), len(columns), 3), dtype)
 
         def store(tile: Tile, inputs: Arrays, image: np.ndarray) -> None:
-            if job.unguided_strength < 1:
-                frame, trust = inputs[0][0], resize(inputs[2][0, 0], (tile.rows.size, tile.columns.size))
-                frame, trust = tile.trim(frame), tile.trim(trust)
-                image = frame + np.maximum(trust, job.unguided_strength) * (image - frame)
+            image = job.finish(tile, inputs, image)
             planes = to_bytes(image) if dtype is np.uint8 else np.clip(image, 0, 1)
             top, left = tile.rows.keep.start - rows.start, tile.columns.keep.start - columns.start
             picture[top : top + image.shape[1], left : left + image.shape[2]] = cv2.merge(list(planes))
@@ -140,9 +149,9 @@ class LivePipeline(Pipeline["LivePhoto"]):
         return BeforeAndAfter("colour-matched bicubic", shown, [psnr(image, clip.truth) for image in results])
 
     def host_steps(self) -> dict[str, HostStep]:
-        return registered_steps()
+        return registered_steps(gated=self.description.gated)
 
-    def _job(self, moment: Moment) -> LiveJob:
+    def job_for_moment(self, moment: Moment) -> LiveJob:
         def inputs(tile: Tile) -> Arrays:
             window = (tile.rows.start, tile.columns.start, tile.rows.size, tile.columns.size)
             return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
@@ -205,7 +214,7 @@ class UnregisteredLivePipeline(LivePipeline):
 def enhance_live_photo(
     engine: Engine, live: "LivePhoto", at: float | None = None, progress: Progress | None = None
 ) -> Photo:
-    """The frame nearest to `at` seconds, or the sharpest, with the cover's size, orientation and colour profile."""
+    """The frame nearest to `at` seconds, or the default, with the cover's size, orientation and colour profile."""
     return LivePipeline.for_engine(engine).make_photo(engine, live, RunOptions(at=at), progress)
 
 

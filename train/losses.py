@@ -66,3 +66,11 @@ def align_to_target(picture: Tensor, target: Tensor, alignment: TargetAlignment)
     """The picture in the target's place and colours, and the target, both 0 where the two cameras disagree."""
     warped = F.grid_sample(picture, alignment.grid, padding_mode="border", align_corners=False)
     return torch.einsum("bij,bjhw->bihw", alignment.colours, warped) * alignment.valid, target * alignment.valid
+
+
+def blemish_loss(picture: Tensor, target: Tensor) -> Tensor:
+    """L1 at a quarter of the size, weighted towards smooth surfaces, where no texture hides an error."""
+    picture, target = F.avg_pool2d(picture, 4), F.avg_pool2d(target, 4)
+    plane = target.mean(1, keepdim=True)
+    contrast = F.max_pool2d(plane, 3, 1, 1) + F.max_pool2d(-plane, 3, 1, 1)
+    return ((picture - target).abs() * 0.04 / (contrast + 0.02)).mean()

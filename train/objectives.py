@@ -15,7 +15,15 @@ from burstport.models.discriminator import Discriminator
 from burstport.torch_internals import map_tensors
 
 from .data.engine import Batch
-from .losses import align_to_target, end_point_error, linear_light_loss, ms_ssim_loss, relativistic_loss, ssim_loss
+from .losses import (
+    align_to_target,
+    blemish_loss,
+    end_point_error,
+    linear_light_loss,
+    ms_ssim_loss,
+    relativistic_loss,
+    ssim_loss,
+)
 from .perceptual import VggFeatures, fetch_vgg
 from .recipes import DEFAULTS
 
@@ -170,6 +178,8 @@ class LiveObjective(Objective):
         small = F.adaptive_avg_pool2d(batch.target, enhanced.shape[2:])
         terms = self.fidelity(picture, batch)
         terms["colour"] = 10 * F.mse_loss(enhanced, small) + 0.5 * ssim_loss(enhanced, small)
+        if self.description.gated:
+            terms["blemishes"] = blemish_loss(picture, batch.target)
         if self.vgg:
             features = map(F.mse_loss, self.run(self.vgg, enhanced), self.run(self.vgg, small))
             terms["perceptual"] = 0.005 * torch.stack(list(features)).mean()

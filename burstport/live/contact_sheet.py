@@ -18,7 +18,7 @@ _CAPTION, _GAP = 26, 4
 
 
 def contact_sheet(live: "LivePhoto") -> Photo:
-    """Every frame, or an even selection of a long clip, with the sharpest and the cover's marked."""
+    """Every frame, or an even selection of a long clip, with the default and the cover's marked."""
     times, choice = live.video.times, choose_frames(live, None)
     even = np.linspace(0, len(times) - 1, min(len(times), MAX_CELLS - 2)).round().astype(int)
     frames = dict(live.frames({*even.tolist(), choice.target, choice.anchor}, CELL_SIDE))
@@ -29,7 +29,7 @@ def contact_sheet(live: "LivePhoto") -> Photo:
     for cell, (index, frame) in enumerate(frames.items()):
         top, left = cell // columns * down, cell % columns * across
         sheet[top : top + height, left : left + width] = frame
-        marks = [name for name, marked in (("sharpest", choice.target), ("cover", choice.anchor)) if marked == index]
+        marks = [name for name, marked in (("default", choice.target), ("cover", choice.anchor)) if marked == index]
         caption, colour = " ".join([f"{times[index]:.3f} s", *marks]), (255, 210, 60) if marks else (230, 230, 230)
         cv2.putText(
             sheet, caption, (left + 4, top + height + 19), cv2.FONT_HERSHEY_SIMPLEX, 0.55, colour, 1, cv2.LINE_AA

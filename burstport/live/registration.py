@@ -14,7 +14,7 @@ MATCH_PATCH = 4
 
 COARSE_SIDE, FINE_SIDE = 480, 960
 LEVEL_SIDES = (240, COARSE_SIDE)
-NEIGHBOUR_SIDE = 720
+NEIGHBOUR_SIDE = 480
 _MIN_FLOW_SIDE = 32
 _MIN_AGREEING_MATCHES = 24
 
@@ -29,9 +29,9 @@ def dense_flow(first: np.ndarray, second: np.ndarray, seed: np.ndarray | None = 
     return search.calc(first, second, seed)  # type: ignore[arg-type]
 
 
-def neighbour_flow(target: np.ndarray, neighbour: np.ndarray) -> np.ndarray:
-    """The flow between two luma planes, on a grid of at most NEIGHBOUR_SIDE."""
-    size = fit_within(size_of(target), NEIGHBOUR_SIDE)
+def neighbour_flow(target: np.ndarray, neighbour: np.ndarray, side: int | None = None) -> np.ndarray:
+    """The flow between two luma planes, on a grid of at most `side`: by default, of half their size."""
+    size = fit_within(size_of(target), side or int(np.clip(max(target.shape) // 2, 128, NEIGHBOUR_SIDE)))
     return dense_flow(resize(target, size), resize(neighbour, size))
 
 
@@ -39,7 +39,7 @@ def cover_flow(frame: np.ndarray, cover: np.ndarray, matches: np.ndarray) -> np.
     """The flow from a frame to the cover, both uint8 RGB at the frame's size, refined from the survey's matches."""
     size = fit_within(size_of(frame), FINE_SIDE)
     first = resize(luma(frame), size)
-    second = _match_histogram(resize(luma(cover), size), first)
+    second = match_histogram(resize(luma(cover), size), first)
     queries, found = _match_positions(matches, size)
     view = _fit_view(np.broadcast_to(queries, found.shape), found, max(size) / MATCH_GRID)
     view = _refine_view(first, second, view)
@@ -142,7 +142,7 @@ def _texture(plane: np.ndarray) -> np.ndarray:
     return blur(np.abs(plane - blur(plane, 1.5)), 1.5)
 
 
-def _match_histogram(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
+def match_histogram(plane: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Give `plane` the histogram of `like`, so that flow compares structure and not two tone curves."""
     ranks, wanted = (np.bincount(each[::2, ::2].ravel(), minlength=256).cumsum() for each in (plane, like))
     return cv2.LUT(plane, np.rint(np.interp(ranks, wanted, np.arange(256))).astype(np.uint8))

@@ -17,7 +17,6 @@ from burstport.errors import BurstportError
 from burstport.files import whole_file
 from burstport.model_names import MODELS, is_built_in
 from burstport.models.network import Network
-from burstport.models.shapes import Shape
 
 PRESETS = ("mobile", "paper", "tiny")
 WEIGHTS_VERSION = 2
@@ -80,7 +79,7 @@ def _build(name: str, seed: int, path: Path | None, state: dict[str, Tensor], he
         raise BurstportError(f"{path} holds weights for {header['model']}, not {model}:{preset}.")
     module = importlib.import_module(MODELS[model])
     try:
-        named = TypeAdapter(Shape | None).validate_python(header.get("shape"))
+        named = TypeAdapter(module.Shape | None).validate_python(header.get("shape"))
     except ValueError as error:
         raise BurstportError(f"{path} has a damaged header: its shape is not one that {model} can have.") from error
     # Format 1 and a bare state_dict name no shape, so the tensors' names tell.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
 from burstport.description import Description, OutputKind
-from burstport.models.shapes import Shape
 from burstport.scenes import Scene
 
 
@@ -24,7 +24,7 @@ class Network(nn.Module):
     """A built-in network. A description with another `tile` changes the size that it is exported at."""
 
     description: Description
-    shape: Shape | None = None  # for a preset that has had more than one
+    shape: Any = None  # its module's `Shape`, for a preset that has had more than one
     trained = False  # set once weights are loaded
 
     def example_inputs(self, scene: Scene = Scene()) -> tuple[Tensor, ...]:  # noqa: B008 - frozen

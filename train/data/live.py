@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from burstport.errors import BurstportError
-from burstport.imaging import resize, sample, size_of, to_unit
+from burstport.imaging import blur, resize, sample, size_of, to_unit
+from burstport.live.hardships import draw_hardships
 from burstport.live.moment import GUIDANCE_STRIDE, NEIGHBOURS, Moment, prepare_clip
 from burstport.live.simulation import Clip, simulate_clip
 from burstport.models.lpenet.mobile import match_thumbnails
@@ -35,6 +36,7 @@ EXAMPLES_PER_FILE = 6
 FILES_AT_ONCE = 128  # about 4.5 GB
 SHARD_REUSE = 16  # preparing a shard takes minutes, so it serves this many times the usual number of steps
 SCENE_SHARE = 0.15
+SHADING_SIGMA = 10
 
 # Tensors by name. Those that lie over the picture have sides that are a whole fraction of the truth's.
 Example = dict[str, Tensor]
@@ -113,14 +115,15 @@ class LivePairs:
         if self.varied and rng.random() < 0.3:
             photo = photo * np.float32(rng.uniform(0.3, 1))
         scale = rng.uniform(1, 4.5) if self.varied and rng.random() < 0.2 else None
-        return simulate_clip(photo, rng, "h264" if rng.random() < 0.5 else "hevc", scale)
+        return simulate_clip(photo, rng, "h264" if rng.random() < 0.5 else "hevc", scale, hardships=draw_hardships(rng))
 
     def _examples(self, clip: Clip, count: int, rng: np.random.Generator) -> Iterator[Example]:
         size = size_of(clip.truth)
         side = min(max(SIDE, self.request.patch), *size) // GUIDANCE_STRIDE * GUIDANCE_STRIDE
         if side < self.request.patch:
             raise BurstportError(f"A pair of {size[1]}×{size[0]} is smaller than --patch {self.request.patch}.")
-        moment = prepare_clip(_match_only, clip.frames, clip.cover)
+        gated = self.request.description.gated or bool(self.request.teacher and self.request.teacher.gated)
+        moment = prepare_clip(_match_only, clip.frames, clip.cover, gated=gated)
         for _ in range(1 if max(size) < side + GUIDANCE_STRIDE else count):
             corners = [(int(rng.integers(size[0] - side + 1)), int(rng.integers(size[1] - side + 1))) for _ in range(8)]
             if clip.known is not None:
@@ -133,9 +136,16 @@ class LivePairs:
             if "frames" in self.inputs + self.teacher_inputs:
                 arrays |= _published_inputs(clip, moment, window)
             arrays["truth"] = clip.truth[top : top + side, left : left + side].transpose(2, 0, 1)
+            if self.request.description.gated:
+                arrays["truth"] = _shaded_like(arrays["truth"], arrays["frame"])
             yield {
                 name: torch.from_numpy(array).to(self.request.device, torch.float16) for name, array in arrays.items()
             }
+
+
+def _shaded_like(truth: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """The (3, H, W) truth with the frame's shading. The network cannot know another, and a guess would be a stain."""
+    return truth - np.stack([blur(plane, SHADING_SIGMA) for plane in truth - frame])
 
 
 def _match_only(frame: np.ndarray, cover: np.ndarray) -> list[np.ndarray]:
@@ -158,6 +168,6 @@ def _withhold(batch: Example, rng: np.random.Generator) -> None:
     size = len(batch["truth"])
     kept = np.where(rng.random(size) < 0.12, rng.integers(-3, NEIGHBOURS, size), NEIGHBOURS)
     fate = rng.random((size, 1))
-    masks = {"neighbours": np.arange(NEIGHBOURS) < kept[:, None], "detail": fate > 0.1, "trust": fate > 0.08}
+    masks = {"neighbours": np.arange(NEIGHBOURS) < kept[:, None], "detail": fate > 0.12, "trust": fate > 0.12}
     for name, mask in masks.items():
         batch[name] *= on_device(mask, batch[name].device, 2)

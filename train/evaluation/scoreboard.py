@@ -49,5 +49,5 @@ class Scoreboard:
         for name, (ours, theirs) in self.comparisons.items():
             margins = [a["psnr"] - b["psnr"] for a, b in zip(self.scores[ours], self.scores[theirs], strict=True)]
             gains[name] = {"mean": fmean(margins), "worst": min(margins)}
-        count = max(len(each) for each in self.scores.values())
+        count = max(map(len, self.scores.values()), default=0)
         return {"protocol": self.protocol, "pictures": count, "cases": dict(cases), "gains": gains}

@@ -20,6 +20,7 @@ from ..data.photos import find_photos, read_photo
 from .artefacts import score_grid, score_lamp_halo
 from .chart import score_chart
 from .live import score_live2k, score_simulated_clips
+from .live_captures import find_captures, score_captures
 from .pictures import Track, score_pictures
 from .protocols import Judge
 from .raw import score_burstsr, score_simulated_bursts, score_synthetic_burst_val
@@ -41,6 +42,8 @@ class Suite:
     # How to find a published set's items in a folder, and how to score them.
     data_sets: dict[Callable[[Path], list[Path]], Callable[[Engine, Iterable[Path], Judge], Scoreboard]]
     charts: dict[str, Callable[[Engine, Options], dict[str, float]]] = field(default_factory=dict)
+    # How to find a user's own captures in a folder, and how to report on them with no truth.
+    own: tuple[Callable[[Path], list[Path]], Callable[[Engine, Iterable[Path], Judge], Report]] | None = None
 
 
 SUITES = {
@@ -53,7 +56,9 @@ SUITES = {
         },
         {"mtf50": score_chart, "grid": score_grid, "lamp_halo": score_lamp_halo},
     ),
-    "live-photo": Suite("lpenet", score_simulated_clips, {published.find_live2k: score_live2k}),
+    "live-photo": Suite(
+        "lpenet", score_simulated_clips, {published.find_live2k: score_live2k}, own=(find_captures, score_captures)
+    ),
 }
 
 
@@ -92,6 +97,10 @@ def _score_capture(engine: Engine, description: Description, folder: Path, optio
             raise BurstportError(
                 f"{folder} is a data set for {other.model}, not {description.model}. Give a folder of photos."
             )
+    if suite.own and (found := suite.own[0](folder)):
+        if description.registered:
+            return suite.own[1](engine, track(found), _judge(options))
+        log.warning("%s cannot be scored on real captures, so their covers serve as ordinary photos.", description.name)
     score = None
     for find, score_set in suite.data_sets.items():
         if found := find(folder):

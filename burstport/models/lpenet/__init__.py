@@ -1,17 +1,21 @@
 """LPENet: a Live Photo's video frame, brought up to the quality of its cover."""
 
+from dataclasses import replace
+
 from burstport.description import Description
 from burstport.live.simulation import FRAMES
 from burstport.models.lpenet.mobile import MobileLPENet, Widths
 from burstport.models.lpenet.paper import PaperLPENet
+from burstport.models.lpenet.shape import Shape
 from burstport.models.network import Network
 
-FIRST_SHAPES: dict[str, None] = {}  # each preset has only ever had one
+FIRST_SHAPES = dict.fromkeys(("mobile", "tiny"), Shape(gated=False))
 
 
-def build(preset: str, shape: None = None) -> Network:
+def build(preset: str, shape: Shape | None = None) -> Network:
     def describe(multiple: int, tile: int, halo: int) -> Description:
-        return Description("lpenet", preset, "live-photo", FRAMES, 2, multiple, tile, halo, preset != "paper")
+        plain = Description("lpenet", preset, "live-photo", FRAMES, 2, multiple, tile, halo, preset != "paper")
+        return replace(plain, gated=plain.registered and (shape or Shape()).gated)
 
     match preset:
         case "paper":

@@ -19,6 +19,7 @@ from burstport.models.blocks.windows import from_windows, to_windows
 from burstport.models.lpenet.attention import SimilarWindowAttention, SwinLayer
 from burstport.models.lpenet.colour import ColourGuide, GuidedBlock
 from burstport.models.lpenet.matching import match_patches
+from burstport.models.lpenet.shape import Shape
 from burstport.models.network import EntryPoint, Network
 from burstport.scenes import Scene
 
@@ -162,7 +163,9 @@ def _likeness(texture: Tensor, detail: Tensor) -> Tensor:
 class MobileLPENet(Network):
     def __init__(self, description: Description, widths: Widths) -> None:
         super().__init__()
-        self.description = description
+        self.description, self.shape = description, Shape(description.gated)
+        if description.gated:  # a bare state_dict has no header, so there this tensor tells
+            self.register_buffer("gated", torch.ones(1))
         self.survey, self.enhancer = Survey(widths.context), Enhancer(widths)
         self.colour = zeroed(conv(widths.context, 3, 1))  # for the colour loss only
 
@@ -214,7 +217,7 @@ class MobileLPENet(Network):
 
         side = self.description.tile
         clip = scene_clip(scene, side, side)
-        return prepare_clip(survey, clip.frames, clip.cover), (0, 0, side, side)
+        return prepare_clip(survey, clip.frames, clip.cover, gated=self.description.gated), (0, 0, side, side)
 
 
 def _batched(*arrays: np.ndarray) -> tuple[Tensor, ...]:
