@@ -5,6 +5,7 @@ Each name is imported on first use, so importing this module does not import Exe
     from burstport.executorch_internals import deserialize_pte_binary
 """
 
+import functools
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -72,6 +73,18 @@ def xnnpack_pass_manager(replacement: type) -> Iterator[None]:
         yield
     finally:
         xnnpack_preprocess.XNNPACKPassManager = stock
+
+
+@contextmanager
+def cached_type_hints() -> Iterator[None]:
+    """ExecuTorch's JSON encoder evaluates a class's annotations again for each field of each node that it writes."""
+    from executorch.exir._serialize import _dataclass
+
+    stock, _dataclass.get_type_hints = _dataclass.get_type_hints, functools.cache(_dataclass.get_type_hints)
+    try:
+        yield
+    finally:
+        _dataclass.get_type_hints = stock
 
 
 @contextmanager

@@ -25,7 +25,8 @@ from .destination import whole_bundle
 from .eager import eval_mode
 from .examples import ExampleInputs
 from .golden import write_golden
-from .graph import calls, module_name, value
+from .graph import calls, module_name
+from .lowerings.winograd import as_stored
 from .quantization.calibration import Calibration, Sample, gather_samples
 from .quantization.layers import is_learned
 from .request import ExportRequest, check_request
@@ -136,4 +137,4 @@ def _write_entry(
 
 
 def _stored_weights(program: GraphModule) -> list[tuple[str, np.ndarray]]:
-    return [(module_name(n), value(x).numpy()) for n in calls(program) for x in n.all_input_nodes if is_learned(x)]
+    return [(module_name(n), as_stored(x, n)) for n in calls(program) for x in n.all_input_nodes if is_learned(x)]

@@ -56,7 +56,7 @@ def test_mamba_has_the_published_weights_and_values():
     }
     nn.init.normal_(layer.dt_proj.bias)  # or the steps would be too small for the state to show
     assert_close(layer(tokens)[0], stepwise_mamba(layer.state_dict(), tokens[0]), atol=1e-6, rtol=1e-5)
-    assert_exact(layer, (tokens,), "scan-lanes")
+    assert_exact(layer, (tokens,), "scan-chunks")
 
 
 def test_a_causal_convolution_goes_on_from_its_final_states():

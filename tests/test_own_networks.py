@@ -45,7 +45,7 @@ def test_an_installed_cuda_package_is_swapped_only_for_the_export(monkeypatch, t
     monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
     network = FourWays()
     network.selective_scan = sys.modules[name].selective_scan_fn = stand_in_for_the_cuda_kernel
-    assert "scan-lanes" in export(network, torch.rand(1, 3, 2, 2), tmp_path / "b").entry("forward").lowerings
+    assert "scan-chunks" in export(network, torch.rand(1, 3, 2, 2), tmp_path / "b").entry("forward").lowerings
     assert network.selective_scan is stand_in_for_the_cuda_kernel
 
 

@@ -80,6 +80,15 @@ def test_the_lowered_graph_matches_the_definition(length, layouts):
     assert relative_error(actual, [x.numpy() for x in step_by_step(**given, delta_softplus=True)]) < 1e-5
 
 
+@pytest.mark.parametrize("max_chunk_values", [2**24, 0], ids=["in chunks", "too large to keep its decays"])
+def test_a_large_scan_is_lowered_exactly(monkeypatch, max_chunk_values):
+    monkeypatch.setattr("burstport.export.lowerings.scan.CHUNK_VALUES", 1000)
+    monkeypatch.setattr("burstport.export.lowerings.scan.MAX_CHUNK_VALUES", max_chunk_values)
+    given = arguments(1093, (3, "shared"), steps=(1e-4, 1e-2))  # slow enough for one chunk's state to reach the next
+    actual = run(lower_scan(given), tuple(given.values()))
+    assert relative_error(actual, [x.numpy() for x in step_by_step(**given)]) < 1e-5
+
+
 @pytest.mark.parametrize("steps", [(1e-4, 1.0001e-4), (19.9, 20), (1e-4, 20)])
 def test_stable_at_extreme_steps(steps):
     given = arguments(3001, batch=1, steps=steps)

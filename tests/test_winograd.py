@@ -8,8 +8,10 @@ from export_helpers import in_float64, lowered, relative_error
 from torch import nn
 
 from burstport.export import export
+from burstport.export.lowerings.winograd import transform_weights
 from burstport.export.targets import xnnpack_winograd
 from burstport.runtime import load
+from burstport.runtime.parity.layers import first_diverging_layer
 
 
 class SideBySide(nn.Module):
@@ -69,3 +71,14 @@ def test_reduced_precision_stays_direct(tmp_path, precision):
     )
     in_fp32 = [layer for layer in entry.quantization.layers if layer.precision == "fp32"]
     assert entry.lowerings.get("winograd-2d", 0) == len(in_fp32) < 3
+
+
+@pytest.mark.parametrize("form", ["winograd-1d", "winograd-2d"])
+def test_a_damaged_kernel_is_traced_to_its_layer(tmp_path, form):
+    layers = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1))
+    bundle = export(layers, (torch.randn(1, 8, 16, 16),), tmp_path / "bundle", conv=form)
+    assert first_diverging_layer(bundle, "forward", None) is None
+    artifact = bundle.artifacts["forward"]
+    last = transform_weights(layers[1].weight.detach().numpy(), int(form[-2])).tobytes()[-32:]
+    artifact.write_bytes(artifact.read_bytes().replace(last, bytes(32)))
+    assert first_diverging_layer(bundle, "forward", None) == "1"

@@ -15,10 +15,13 @@ from torch.nn import functional as F
 STEPS = 16  # of a lane; more make the graph longer, and fewer leave more of the work to the lanes' totals
 
 
-def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
+def recurrence(
+    u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, initial: Tensor | None = None, keep_decays: bool = False
+) -> tuple[Tensor, Tensor]:
     """u, delta: (batch, channels, length). A: (channels, state). B, C: like A, or (batch, groups, state, length).
 
-    Returns y like u, and the last state (batch, channels, state).
+    Returns y like u, and the last state (batch, channels, state). A sequence of several lanes may start from such a
+    state, `initial`. `keep_decays` halves the exponentials, and does store length × channels × state.
     """
     batch, channels, length = u.shape
     state = A.shape[1]
@@ -43,36 +46,47 @@ def recurrence(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tup
     def spread(x: Tensor) -> Tensor:
         return x.reshape(sequences, lanes, 1, width)
 
+    def by_lane(x: Tensor) -> Tensor:
+        """A state that is kept has two readers, and XNNPACK would copy it to reshape it for one of them."""
+        return x.reshape(-1, state, width) if keep_decays else x
+
+    def decay_over(time: Tensor) -> Tensor:
+        return torch.exp(by_lane(time * rate))
+
     def read(h: Tensor, step: int) -> Tensor:
         if C.dim() == 2:
-            return (h * readouts[step]).sum(2).reshape(-1, 1, width)
+            return (h.reshape(sequences, lanes, state, width) * readouts[step]).sum(2).reshape(-1, 1, width)
         return torch.bmm(readouts[step], h.reshape(-1, state, width))
 
     rate, deltas, inputs = fixed(A), [*map(spread, by_step(delta))], [*map(spread, by_step(delta * u))]
     entries = [fixed(B)] * steps if B.dim() == 2 else [b.reshape(sequences, lanes, state, 1) for b in selected(B)]
     readouts = [fixed(C)] * steps if C.dim() == 2 else [c[:, None] for c in selected(C)]
 
-    h = entries[0] * inputs[0]
-    outputs = [read(h, 0)]
+    h = by_lane(entries[0] * inputs[0])
+    outputs, decays = [read(h, 0)], []
     for step in range(1, steps):
         # ONNX Runtime starts with the operand that was written last. That must be the earlier steps, or it would
         # hold every step's term while it works back to the first.
-        entering = entries[step] * inputs[step]
-        h = entering + torch.exp(deltas[step] * rate) * h
+        entering = by_lane(entries[step] * inputs[step])
+        decay = decay_over(deltas[step])
+        h = entering + decay * h
         outputs.append(read(h, step))
+        decays += [decay] * keep_decays
 
     if lanes > 1:
         elapsed = list(itertools.accumulate(deltas))
-        incoming, h = _scan_lanes(h.flatten(2), torch.exp(elapsed[-1] * rate).flatten(2))
-        incoming = incoming.reshape(sequences, lanes, state, width)
+        start = None if initial is None else initial.reshape(sequences, width, state).mT.reshape(sequences, 1, -1)
+        incoming, h = _scan_lanes(*(x.reshape(sequences, lanes, -1) for x in (h, decay_over(elapsed[-1]))), start)
+        carried = incoming = by_lane(incoming.reshape(sequences, lanes, state, width))
         for step in range(steps):
-            outputs[step] = outputs[step] + read(torch.exp(elapsed[step] * rate) * incoming, step)
+            carried = decays[step - 1] * carried if step and keep_decays else decay_over(elapsed[step]) * incoming
+            outputs[step] = outputs[step] + read(carried, step)
 
     y = torch.cat(outputs, 1).reshape(sequences, -1, width).transpose(1, 2).reshape(batch, channels, -1)
     return y[..., :length], h.reshape(sequences, state, width).transpose(1, 2).reshape(batch, channels, state)
 
 
-def _scan_lanes(totals: Tensor, decays: Tensor) -> tuple[Tensor, Tensor]:
+def _scan_lanes(totals: Tensor, decays: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
     """For (sequences, lanes, n): the state that enters each lane, and the last state. Pairs lanes up, and recurses."""
     sequences, lanes, size = totals.shape
     if lanes % 2:
@@ -81,7 +95,10 @@ def _scan_lanes(totals: Tensor, decays: Tensor) -> tuple[Tensor, Tensor]:
         x.reshape(sequences, -1, 2 * size).chunk(2, 2) for x in (totals, decays)
     )
     pairs = second + second_decay * first
-    if lanes <= 2:
+    if lanes > 2:
+        incoming, last = _scan_lanes(pairs, first_decay * second_decay, start)
+    elif start is None:
         return F.pad(first, (0, 0, 1, 0)), pairs
-    incoming, last = _scan_lanes(pairs, first_decay * second_decay)
+    else:
+        incoming, last = start, pairs + first_decay * second_decay * start
     return torch.cat([incoming, first + first_decay * incoming], 2).reshape(sequences, -1, size)[:, :lanes], last

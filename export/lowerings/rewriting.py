@@ -1,20 +1,24 @@
 """What a lowering is, and the loop that applies a list of them."""
 
+import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from burstport.errors import BurstportError, describe_error
 from burstport.torch_internals import trace_operators
 
 from ..capture import decompositions
-from ..graph import arguments, blank, copy_calls, describe_origin, fold, is_constant, operator_name, tidy
+from ..graph import arguments, blank, copy_calls, describe_origin, dtype, fold, is_constant, operator_name, shape, tidy
+
+_traces: WeakKeyDictionary[Graph, dict[Hashable, GraphModule]] = WeakKeyDictionary()  # while a graph is being lowered
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ def lowering(
             if not (verdict := when(node)):
                 return None
             keywords = verdict if isinstance(verdict, dict) else {}
-            return trace_in(node, lambda *args: function(*args, **keywords), tuple(arguments(node).values()))
+            args = tuple(arguments(node).values())
+            return trace_in(node, functools.partial(function, **keywords), args, key=(function, repr(keywords)))
 
         return Lowering(name, ops, rewrite)
 
@@ -67,10 +72,11 @@ def made_by(node: Node, *lowerings: Lowering) -> bool:
     return any(rule.name in node.meta.get("lowered_by", ()) for rule in lowerings)
 
 
-def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...], key: Hashable = None) -> Any:
     """Trace `function(*args)` into the graph, and return its result's node. Nodes in `args` stand for their tensors.
 
-    The new nodes take their module and source line from `node`.
+    The new nodes take their module and source line from `node`. Within a graph, calls with the same `key` and arguments
+    of the same shapes share one trace.
     """
     inputs: list[Node] = []
     map_arg(args, inputs.append)
@@ -79,7 +85,11 @@ def trace_in(node: Node, function: Callable[..., Any], args: tuple[Any, ...]) ->
         supply = iter(tensors)
         return function(*map_arg(args, lambda _: next(supply)))
 
-    traced = trace_operators(on_tensors, [blank(source, "cpu") for source in inputs], decompositions()).graph
+    traces = _traces.setdefault(node.graph, {}) if key else {}
+    call = key, repr(map_arg(args, lambda x: (shape(x), dtype(x))))
+    if call not in traces:
+        traces[call] = trace_operators(on_tensors, [blank(source, "cpu") for source in inputs], decompositions())
+    traced = traces[call].graph
     known = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
     return copy_calls(traced, node.graph, known, lambda _: node.meta.get("custom", {}))
 
@@ -109,6 +119,7 @@ def lower(program: GraphModule, lowerings: Sequence[Lowering]) -> Counter[str]:
                 node = before
                 break
         node = node.next
+    _traces.pop(program.graph, None)
     tidy(program)
     return used
 

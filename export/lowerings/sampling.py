@@ -45,8 +45,8 @@ def sample_rows(
     if group_width < SIMD_WIDTH:
         sample, max_strips = _narrow_sampler(table, index, shares), MAX_LOOKUPS
     else:
-        places = [index + corner * groups for corner in corners]
-        sample, max_strips = _wide_sampler(table, places, shares), MAX_LOOKUPS // 4
+        steps = [corner * groups for corner in corners]
+        sample, max_strips = _wide_sampler(table, index, steps, shares), MAX_LOOKUPS // 4
     strips = min(max_strips, math.ceil(4 * len(index) * group_width / STRIP_VALUES))
     step = math.ceil(len(index) / (groups * taps) / strips) * groups * taps
     for start in range(0, len(index), step):
@@ -67,16 +67,17 @@ def _locate(whole: Tensor, offset: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return (floor + (whole + BORDER).to(offset.dtype)).clamp(0, size + BORDER), offset - floor
 
 
-def _look_up(table: Tensor, index: Tensor) -> Tensor:
+def _row_numbers(index: Tensor, count: int) -> Tensor:
     """A NaN position passes every float clamp and becomes an arbitrary integer, at which a runtime would abort."""
-    return F.embedding(index.long().clamp(0, len(table) - 1), table)
+    return index.long().clamp(0, count - 1)
 
 
-def _wide_sampler(table: Tensor, places: list[Tensor], shares: list[Tensor]) -> Callable[[slice], Tensor]:
+def _wide_sampler(table: Tensor, index: Tensor, steps: list[int], shares: list[Tensor]) -> Callable[[slice], Tensor]:
     factors = [share.permute(0, 3, 4, 1, 2).reshape(-1, 1) for share in shares]
 
     def sample(strip: slice) -> Tensor:
-        found = [_look_up(table, at) for at in [place[strip] for place in places]]
+        first = _row_numbers(index[strip], len(table) - steps[-1])
+        found = [F.embedding(first + step if step else first, table) for step in steps]
         terms = (part * factor[strip] for part, factor in zip(found, factors, strict=True))
         return sum(terms, next(terms))
 
@@ -89,7 +90,12 @@ def _narrow_sampler(table: Tensor, index: Tensor, shares: list[Tensor]) -> Calla
     width = table.shape[1] // 4
     repeat = torch.eye(4, dtype=table.dtype).repeat_interleave(width, 1)
     add_up = torch.eye(width, dtype=table.dtype).repeat(4, 1)
-    return lambda strip: (_look_up(table, index[strip]) * (factors[strip] @ repeat)) @ add_up
+
+    def sample(strip: slice) -> Tensor:
+        corners = F.embedding(_row_numbers(index[strip], len(table)), table)
+        return (corners * (factors[strip] @ repeat)) @ add_up
+
+    return sample
 
 
 def sample_shifted(

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from ..graph import arguments, aten, dtype, is_constant, shape
+from ..graph import arguments, aten, dtype, is_constant, shape, value
 from ..quantization.tags import float_type_of, quantization_of, tag
 from .rewriting import Lowering
 from .windows import per_axis
@@ -32,13 +32,15 @@ class Costs:
     output_value: tuple[float, float, float]
     weight: float  # to fetch one
     operator: float  # to start one
-    rows_at_once: int  # of the matrix kernel
+    block: tuple[int, int]  # the pixels and output channels that the matrix kernel makes at once
 
     def of(self, layer: Node, axes: int) -> float:
         (batch, outputs, *sides), weight = shape(layer), shape(layer.args[1])
         tiles = [math.ceil(side / TILE) if at < axes else side for at, side in enumerate(sides)]
-        rows = math.ceil(batch * math.prod(tiles) / self.rows_at_once) * self.rows_at_once
-        weights = math.prod(weight) * (POINTS // 3) ** axes
+        groups = arguments(layer)["groups"]
+        needed = batch * math.prod(tiles), outputs // groups
+        rows, columns = (math.ceil(count / step) * step for count, step in zip(needed, self.block, strict=True))
+        weights = groups * columns * math.prod(weight[1:]) * (POINTS // 3) ** axes
         moved = shape(layer.args[0])[1] * self.input_value[axes] + outputs * self.output_value[axes]
         return (
             weights * (rows * self.multiply_add + self.weight)
@@ -48,8 +50,8 @@ class Costs:
 
 
 # Fitted to layers of 32 to 128 channels: instructions on a Cortex-A76, and nanoseconds on a Zen 5.
-ARM = Costs(0.311, (0, 5.5, 14), (8.7, 13, 18), 0, 3000, 6)
-X86 = Costs(0.008, (0, 0.5, 1.2), (0.3, 0.85, 1.5), 0.1, 400, 7)
+ARM = Costs(0.311, (0, 5.5, 14), (8.7, 13, 18), 0, 3000, (6, 8))
+X86 = Costs(0.008, (0, 0.5, 1.2), (0.3, 0.85, 1.5), 0.1, 400, (7, 16))
 
 
 def can_transform(node: Node) -> bool:
@@ -91,8 +93,16 @@ def transformed_axes(node: Node) -> int:
 
 
 def transform_weights(weight: np.ndarray, axes: int) -> np.ndarray:
-    """From (outputs, inputs, 3, 3) to one kernel for each point: (6, outputs, inputs, 1, 3) or (6, 6, …, 1, 1)."""
+    """From (outputs, inputs, 3, 3) to an OHWI kernel for each point: 6 that are 1×3, or 6×6 that are 1×1."""
     if axes == 1:
-        return np.einsum("ia,kcab->ikcb", WEIGHT_TRANSFORM, weight, optimize=True)[..., None, :].astype(np.float32)
-    products = np.einsum("ia,jb,kcab->ijkc", WEIGHT_TRANSFORM, WEIGHT_TRANSFORM, weight, optimize=True)
-    return products[..., None, None].astype(np.float32)
+        kernels = np.einsum("ia,kcab->ikbc", WEIGHT_TRANSFORM, weight, optimize=True)[:, :, None]
+    else:
+        kernels = np.einsum("ia,jb,kcab->ijkc", WEIGHT_TRANSFORM, WEIGHT_TRANSFORM, weight, optimize=True)
+        kernels = kernels[:, :, :, None, None]
+    return np.ascontiguousarray(kernels, np.float32)
+
+
+def as_stored(constant: Node, reader: Node) -> np.ndarray:
+    """The values that an artifact holds for this operand of `reader`."""
+    array, axes = value(constant).numpy(), transformed_axes(reader)
+    return transform_weights(array, axes).ravel() if axes and array.shape[2:] == (3, 3) else array

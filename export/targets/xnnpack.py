@@ -54,6 +54,7 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     },
 }
 LOWERINGS = (
+    scan.scan_chunks,
     scan.scan_lanes,
     constants.repeated_constant,
     matmul.attention,

@@ -109,15 +109,13 @@ class GraphBuilder:
         along, start, end = ("height", "top", "bottom") if axis == 1 else ("width", "left", "right")
         geometry = {f"subsampling_{along}": step, f"dilation_{along}": gap}
         geometry |= {f"padding_{start}": before, f"padding_{end}": after}
-        return self._convolution(schema.XNNDepthwiseConv2d, x, kernel, None, shape, x.shape[3], geometry)
+        return self._convolution(schema.XNNDepthwiseConv2d, x, self.constant(kernel), None, shape, x.shape[3], geometry)
 
-    def convolve(
-        self, x: Value, weight: np.ndarray, bias: np.ndarray | None, groups: int, side_padding: int = 0
-    ) -> Value:
-        """Convolve NHWC with a `weight` of (outputs, inputs, 1, width)."""
-        shape = (*x.shape[:2], x.shape[2] + 2 * side_padding - weight.shape[3] + 1, len(weight))
+    def convolve(self, x: Value, kernel: Value, bias: np.ndarray | None, groups: int, side_padding: int = 0) -> Value:
+        """Convolve NHWC with a constant `kernel` of (outputs, 1, width, inputs)."""
+        shape = (*x.shape[:2], x.shape[2] + 2 * side_padding - kernel.shape[2] + 1, kernel.shape[0])
         geometry = {"padding_left": side_padding, "padding_right": side_padding}
-        return self._convolution(schema.XNNConv2d, x, weight.transpose(0, 2, 3, 1), bias, shape, groups, geometry)
+        return self._convolution(schema.XNNConv2d, x, kernel, bias, shape, groups, geometry)
 
     def finish(self, result: Value) -> None:
         """Make the last operator write to `result`, in place of the value that it returned."""
@@ -128,7 +126,7 @@ class GraphBuilder:
         self,
         kind: Any,
         x: Value,
-        kernel: np.ndarray,
+        kernel: Value,
         bias: np.ndarray | None,
         shape: tuple[int, ...],
         groups: int,
@@ -144,7 +142,7 @@ class GraphBuilder:
             group_input_channels=x.shape[3] // groups,
             group_output_channels=shape[3] // groups,
             input1_id=x.id,
-            filter_id=self.constant(kernel).id,
+            filter_id=kernel.id,
             bias_id=XNN_INVALID_VALUE_ID if bias is None else self.constant(bias).id,
         )
 

@@ -27,6 +27,7 @@ from burstport.executorch_internals import (
     ChannelsLastPass,
     FuseActivationPass,
     XNNPACKPassManager,
+    cached_type_hints,
     edge_ops,
     named_data_store,
     xnnpack_pass_manager,
@@ -80,7 +81,7 @@ def delegate(program: GraphModule) -> EdgeProgramManager:
     partitioner = InOrderPartitioner([*ALL_PARTITIONER_CONFIGS, CastConfig, ChannelsLastConfig])
     whole, is_taken = partitioner.ops_to_not_decompose(exported)
     refused = {node.target for node in exported.graph.nodes if node.target in whole and not is_taken(node)}
-    with xnnpack_pass_manager(LeanPasses):
+    with xnnpack_pass_manager(LeanPasses), cached_type_hints():
         edge = lifted.to_edge([op for op in whole if op not in refused])
         _drop_clones(edge.exported_program().graph_module)
         return edge.to_backend(partitioner)

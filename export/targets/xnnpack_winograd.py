@@ -38,7 +38,9 @@ def convolve(
 ) -> Value:
     """A 3×3 convolution with a `padding` of 0 or 1 on each axis, transformed along the rows or along both `axes`."""
     batch, height, width, channels = x.shape
-    kernels, groups = transform_weights(weight, axes), channels // weight.shape[1]
+    transformed, groups = transform_weights(weight, axes), channels // weight.shape[1]
+    # Stored now, so that a layer's kernels lie together in the file, where its fingerprint looks for them.
+    kernels = {point: builder.constant(transformed[point]) for point in np.ndindex(transformed.shape[:axes])}
     # With no padding, the result is the padded one's without its border.
     kept_rows, kept_columns = (
         range(1 - pad, side - 1 + pad) for pad, side in zip(padding, (height, width), strict=True)
@@ -48,7 +50,7 @@ def convolve(
     def products(row: int, filtered: Value) -> Value:
         offset = bias if row == POINT_ONE else None
         if axes == 1:
-            return builder.convolve(filtered, kernels[row], offset, groups, side_padding=padding[1])
+            return builder.convolve(filtered, kernels[(row,)], offset, groups, side_padding=padding[1])
 
         def product(column: int) -> Value:
             point = _transform_input(builder, filtered, COLUMNS, column, across)
