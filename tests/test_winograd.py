@@ -10,6 +10,7 @@ from torch import nn
 from burstport.export import export
 from burstport.export.lowerings.winograd import transform_weights
 from burstport.export.targets import xnnpack_winograd
+from burstport.models.blocks.restoration import DenseBlock
 from burstport.runtime import load
 from burstport.runtime.parity.layers import first_diverging_layer
 
@@ -43,6 +44,23 @@ def test_any_size_is_exact(tmp_path, monkeypatch, form, strip_values):
     bundle = export(SideBySide(layers), inputs, tmp_path / "bundle", conv=form)
     assert (bundle.entry("forward").lowerings[form], bundle.entry("forward").outside_delegate) == (12, [])
     assert relative_error(load(bundle)(*(x.numpy() for x in inputs)), in_float64(SideBySide(layers), inputs)) < 1e-5
+
+
+@pytest.mark.parametrize("form", ["winograd-1d", "winograd-2d"])
+def test_a_dense_block_transforms_each_feature_once(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(xnnpack_winograd, "STRIP_VALUES", 2000)
+    monkeypatch.setattr(xnnpack_winograd, "MIN_TILES_PER_CHANNEL", 1)
+    block, x = DenseBlock(8, [4] * 6, fuse_kernel=3, slope=0.2, scale=1), torch.randn(1, 8, 23, 18)
+    convolve, parts_by_layer = xnnpack_winograd.convolve, []
+
+    def watched(builder, parts, *rest):
+        parts_by_layer.append(len(parts))
+        return convolve(builder, parts, *rest)
+
+    monkeypatch.setattr(xnnpack_winograd, "convolve", watched)
+    bundle = export(block, (x,), tmp_path / "bundle", conv=form)
+    assert relative_error(load(bundle)(x.numpy()), in_float64(block, (x,))) < 1e-5
+    assert parts_by_layer == [1, 2, 3, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize(

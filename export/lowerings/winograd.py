@@ -6,12 +6,13 @@ quarter of the multiplications, and on one a half, but each axis costs passes ov
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import Node
 
-from ..graph import arguments, aten, dtype, is_constant, shape, value
+from ..graph import arguments, aten, dtype, is_constant, operator_name, shape, value
 from ..quantization.tags import float_type_of, quantization_of, tag
 from .rewriting import Lowering
 from .windows import per_axis
@@ -20,6 +21,7 @@ TILE, POINTS = 4, 6
 # F(4, 3) at the points 0, 1, −1, 2, −2 and ∞ (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks").
 WEIGHT_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 OPERATORS = (1, 22, 178)  # XNNPACK's, for a layer with 0, 1 or 2 axes transformed
+COPY_SHARE = 0.3  # of the cost of transforming an input, for copying one that another layer has transformed
 MIN_GAIN = 1.15  # less is not worth the larger weights
 
 
@@ -41,7 +43,9 @@ class Costs:
         needed = batch * math.prod(tiles), outputs // groups
         rows, columns = (math.ceil(count / step) * step for count, step in zip(needed, self.block, strict=True))
         weights = groups * columns * math.prod(weight[1:]) * (POINTS // 3) ** axes
-        moved = shape(layer.args[0])[1] * self.input_value[axes] + outputs * self.output_value[axes]
+        parts, channels = input_parts(layer), shape(layer.args[0])[1]
+        shared = sum(shape(part)[1] for part in parts if _is_transformed(part, layer)) if len(parts) > 1 else 0
+        moved = (channels - (1 - COPY_SHARE) * shared) * self.input_value[axes] + outputs * self.output_value[axes]
         return (
             weights * (rows * self.multiply_add + self.weight)
             + batch * math.prod(tiles) * TILE**axes * moved
@@ -89,7 +93,30 @@ def winograd(axes: int, *, always: bool = False) -> Lowering:
 
 def transformed_axes(node: Node) -> int:
     """0 for any node but a convolution that was marked."""
-    return int(node.meta.get("custom", {}).get("winograd", 0))
+    is_layer = operator_name(node).endswith("convolution")  # a Q/DQ node takes its neighbour's tags
+    return int(node.meta.get("custom", {}).get("winograd", 0)) if is_layer else 0
+
+
+def input_parts(layer: Node) -> list[Node]:
+    """The tensors to transform. A dense block's layer takes apart its input, most of which earlier ones transformed."""
+    source = layer.all_input_nodes[0]
+    parts = _concatenated(source)
+    shared = sum(shape(part)[1] for part in parts if _is_transformed(part, layer))
+    return parts if 2 * shared >= shape(source)[1] else [source]
+
+
+def _joins_channels(node: Node) -> bool:
+    """In ATen or in the Edge dialect."""
+    return operator_name(node) in ("cat", "aten.cat") and node.args[1:] in ((1,), (-3,)) and len(shape(node)) == 4
+
+
+def _concatenated(node: Any) -> list[Node]:
+    return [part for x in node.args[0] for part in _concatenated(x)] if _joins_channels(node) else [node]
+
+
+def _is_transformed(tensor: Node, before: Node) -> bool:
+    earlier = (user for user in tensor.users if user < before)
+    return any(_is_transformed(x, before) if _joins_channels(x) else transformed_axes(x) for x in earlier)
 
 
 def transform_weights(weight: np.ndarray, axes: int) -> np.ndarray:

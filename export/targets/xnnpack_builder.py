@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
@@ -25,6 +25,7 @@ _PLAIN_GEOMETRY = {
 }
 
 Clamp = schema.OutputMinMax
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,23 @@ class Value:
     shape: tuple[int, ...]
 
 
+def _once(method: Callable[Concatenate["GraphBuilder", P], Value]) -> Callable[Concatenate["GraphBuilder", P], Value]:
+    """Give a repeated call the first one's result, and add no operator."""
+
+    def call(builder: "GraphBuilder", /, *args: P.args, **kwargs: P.kwargs) -> Value:
+        if (key := (method, repr((args, kwargs)))) not in builder._results:
+            builder._results[key] = method(builder, *args, **kwargs)
+        return builder._results[key]
+
+    return call
+
+
 class GraphBuilder:
     """Each method appends operators to `graph`, and returns their result. `data` is the delegate's `NamedDataStore`."""
 
-    def __init__(self, graph: schema.XNNGraph, data: Any, debug_handle: int) -> None:
-        self.graph, self.data, self.debug_handle = graph, data, debug_handle
+    def __init__(self, graph: schema.XNNGraph, data: Any) -> None:
+        self.graph, self.data, self.debug_handle = graph, data, 0
+        self._results: dict[tuple[object, ...], Value] = {}
         self._constants: dict[tuple[str, tuple[int, ...]], Value] = {}
 
     def existing(self, number: int) -> Value:
@@ -75,6 +88,7 @@ class GraphBuilder:
             return x
         return self._node(schema.XNNStaticReshape, shape, num_dims=len(shape), new_shape=list(shape), input_id=x.id)
 
+    @_once
     def narrow(self, x: Value, spans: dict[int, range]) -> Value:
         whole = [spans.get(axis, range(size)) for axis, size in enumerate(x.shape)]
         if (shape := tuple(map(len, whole))) == x.shape:
@@ -99,6 +113,7 @@ class GraphBuilder:
         inputs = {f"input{at}_id": number for at, number in enumerate(numbers, 1)}
         return self._node(_CONCATENATIONS[len(parts)], shape, axis=axis, **inputs)
 
+    @_once
     def filter(
         self, x: Value, axis: int, taps: Sequence[float], *, step: int, gap: int, before: int, count: int
     ) -> Value:

@@ -16,7 +16,6 @@ from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPr
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNConvert, XNode
 from executorch.backends.xnnpack.utils.quant_utils import is_dequant, is_quant, is_tagged_as_implicit_q_dq
-from executorch.backends.xnnpack.utils.utils import get_param_tensor
 from executorch.exir import EdgeProgramManager
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -25,22 +24,18 @@ from torch.fx.passes.infra.partitioner import Partition
 
 from burstport.executorch_internals import (
     ChannelsLastPass,
-    FuseActivationPass,
     XNNPACKPassManager,
     cached_type_hints,
     edge_ops,
-    named_data_store,
     xnnpack_pass_manager,
 )
 from burstport.torch_internals import quantized_operators
 
 from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
 from ..lowerings.layouts import Permute, chain_ending_at, fuse_permutes
-from ..lowerings.winograd import transformed_axes
 from ..quantization.layers import numel, source_of
 from .edge import LiftedGraph, without_retracing
-from .xnnpack_builder import GraphBuilder
-from .xnnpack_winograd import convolve
+from .xnnpack_winograd import retarget_winograd_layers
 
 _FLOATS = {torch.float16, torch.float32}
 _QUANTIZED = quantized_operators()
@@ -137,9 +132,7 @@ class LeanPasses(XNNPACKPassManager):
         self.passes: list[Any] = list(map(without_retracing, needed))
         program = super().transform()
         fuse_transposes(program.graph)
-        for node in calls(program.graph_module, edge_ops.aten.convolution.default):
-            if transformed_axes(node):
-                node.target = winograd_convolution
+        retarget_winograd_layers(program.graph_module)
         return program
 
 
@@ -248,26 +241,6 @@ class ChannelsLastVisitor(NodeVisitor):
     def define_node(self, node: Node, xnn_graph: Any, vals_to_ids: dict[Node, int], debug_handle: int) -> None:
         self.define_tensor(source_of(node), xnn_graph, vals_to_ids)
         vals_to_ids[node] = vals_to_ids[source_of(node)]
-
-
-def winograd_convolution(*arguments: Any) -> Tensor:
-    """A node's target names its visitor. Up to there, the passes treat these layers as the convolutions they are."""
-    return torch.convolution(*arguments)
-
-
-@register_node_visitor
-class WinogradVisitor(NodeVisitor):
-    target = winograd_convolution.__name__
-
-    def define_node(self, node: Node, xnn_graph: Any, vals_to_ids: dict[Node, int], debug_handle: int) -> None:
-        builder = GraphBuilder(xnn_graph, named_data_store(self), debug_handle)
-        for tensor in (source_of(node), node):
-            self.define_tensor(tensor, xnn_graph, vals_to_ids, convert_to_nhwc=True)
-        x, result = (builder.existing(vals_to_ids[tensor]) for tensor in (source_of(node), node))
-        constants: list[Any] = [x and get_param_tensor(self.exported_program, x).numpy() for x in node.args[1:3]]
-        padding: Any = node.args[4]
-        convolve(builder, x, *constants, padding, transformed_axes(node), FuseActivationPass.get_fused_activation(node))
-        builder.finish(result)
 
 
 def _insert_own_operators(program: GraphModule) -> None:

@@ -6,13 +6,22 @@ and the output transform is sums. Each point is finished before the next starts,
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import torch
+from executorch.backends.xnnpack.operators.node_visitor import NodeVisitor, register_node_visitor
+from executorch.backends.xnnpack.utils.utils import get_param_tensor
+from torch import Tensor
+from torch.fx import GraphModule, Node
 
-from ..lowerings.winograd import TILE, transform_weights
+from burstport.executorch_internals import FuseActivationPass, edge_ops, named_data_store
+
+from ..graph import calls
+from ..lowerings.winograd import TILE, input_parts, transform_weights, transformed_axes
 from .xnnpack_builder import Clamp, GraphBuilder, Value
 
-ROWS, COLUMNS = 1, 2
+ROWS, COLUMNS, CHANNELS = 1, 2, 3
 # The input transform, by point: the taps, the gap between them, and how far before the tile they start.
 INPUT_FILTERS = (
     ((4, -5, 1), 2, 1),
@@ -27,61 +36,94 @@ STRIP_VALUES, MAX_STRIPS = 2**20, 8  # a runtime with no weight cache packs the 
 MIN_TILES_PER_CHANNEL = 4  # in a strip, or fetching its weights would cost more than the cache saves
 
 
+def winograd_convolution(parts: list[Tensor], *arguments: Any) -> Tensor:
+    """A node's target names its visitor."""
+    return torch.convolution(torch.cat(parts, 1), *arguments)
+
+
+def retarget_winograd_layers(module: GraphModule) -> None:
+    """Hand the marked layers to `WinogradVisitor`. The delegate's passes, which come first, see plain convolutions."""
+    layers = {node: input_parts(node) for node in calls(module) if transformed_axes(node)}
+    for node, parts in layers.items():
+        node.target, node.args = winograd_convolution, (parts, *node.args[1:])
+    for node in reversed(calls(module, edge_ops.aten.cat.default)):
+        if not node.users:
+            module.graph.erase_node(node)
+
+
+@register_node_visitor
+class WinogradVisitor(NodeVisitor):
+    target = winograd_convolution.__name__
+    builder: GraphBuilder | None = None  # a visitor serves one graph
+
+    def define_node(self, node: Node, xnn_graph: Any, vals_to_ids: dict[Node, int], debug_handle: int) -> None:
+        self.builder = builder = self.builder or GraphBuilder(xnn_graph, named_data_store(self))
+        builder.debug_handle = debug_handle
+        args: Any = node.args
+        for tensor in (*args[0], node):
+            self.define_tensor(tensor, xnn_graph, vals_to_ids, convert_to_nhwc=True)
+        *parts, result = (builder.existing(vals_to_ids[tensor]) for tensor in (*args[0], node))
+        weight, bias = (x and get_param_tensor(self.exported_program, x).numpy() for x in args[1:3])
+        clamp = FuseActivationPass.get_fused_activation(node)
+        convolve(builder, parts, weight, bias, args[4], transformed_axes(node), clamp)
+        builder.finish(result)
+
+
 def convolve(
     builder: GraphBuilder,
-    x: Value,
+    parts: list[Value],
     weight: np.ndarray,
     bias: np.ndarray | None,
     padding: list[int],
     axes: int,
     clamp: Clamp | None,
 ) -> Value:
-    """A 3×3 convolution with a `padding` of 0 or 1 on each axis, transformed along the rows or along both `axes`."""
-    batch, height, width, channels = x.shape
-    transformed, groups = transform_weights(weight, axes), channels // weight.shape[1]
+    """A 3×3 convolution of `parts`, joined by channel, with a `padding` of 0 or 1 on each axis.
+
+    It is transformed along the rows, or along both `axes`. Layers that read the same part share its transform.
+    """
+    batch, height, width, _ = parts[0].shape
+    transformed, groups = transform_weights(weight, axes), sum(x.shape[CHANNELS] for x in parts) // weight.shape[1]
     # Stored now, so that a layer's kernels lie together in the file, where its fingerprint looks for them.
     kernels = {point: builder.constant(transformed[point]) for point in np.ndindex(transformed.shape[:axes])}
     # With no padding, the result is the padded one's without its border.
-    kept_rows, kept_columns = (
-        range(1 - pad, side - 1 + pad) for pad, side in zip(padding, (height, width), strict=True)
-    )
+    kept_rows, kept_columns = (range(1 - pad, n - 1 + pad) for pad, n in zip(padding, (height, width), strict=True))
     down, across = math.ceil(kept_rows.stop / TILE), math.ceil(kept_columns.stop / TILE)
 
-    def products(row: int, filtered: Value) -> Value:
-        offset = bias if row == POINT_ONE else None
+    def along_rows(x: Value, row: int, tiles: range) -> Value:
+        if row == 0:  # only this point reads the row above a strip, which the other filters could not skip
+            return builder.narrow(_transform_input(builder, x, ROWS, row, down), {ROWS: tiles})
+        rows = builder.narrow(x, {ROWS: range(TILE * tiles.start, min(TILE * tiles.stop + 1, height))})
+        return _transform_input(builder, rows, ROWS, row, len(tiles))
+
+    def product(point: tuple[int, ...], tiles: range) -> Value:
+        inputs = [along_rows(x, point[0], tiles) for x in parts]
+        if axes == 2:
+            inputs = [_transform_input(builder, x, COLUMNS, point[1], across) for x in inputs]
+        offset, sides = bias if set(point) == {POINT_ONE} else None, padding[1] if axes == 1 else 0
+        return builder.convolve(builder.concatenate(inputs, CHANNELS), kernels[point], offset, groups, sides)
+
+    def row_of_points(row: int, tiles: range) -> Value:
         if axes == 1:
-            return builder.convolve(filtered, kernels[(row,)], offset, groups, side_padding=padding[1])
-
-        def product(column: int) -> Value:
-            point = _transform_input(builder, filtered, COLUMNS, column, across)
-            return builder.convolve(point, kernels[row, column], offset if column == POINT_ONE else None, groups)
-
-        return builder.concatenate(_transform_output(builder, product), 3)
-
-    # Only the first point reads the row above a strip. A filter cannot skip that row, so the others are not given it.
-    first_point = _transform_input(builder, x, ROWS, 0, down)
+            return product((row,), tiles)
+        return builder.concatenate(_transform_output(builder, lambda column: product((row, column), tiles)), CHANNELS)
 
     def strip(tiles: range) -> Value:
         top, rows = TILE * tiles.start, TILE * len(tiles)
-        part = builder.narrow(x, {ROWS: range(top, min(top + rows + 1, height))})
-
-        def row_of_points(row: int) -> Value:
-            if row == 0:
-                return products(row, builder.narrow(first_point, {ROWS: tiles}))
-            return products(row, _transform_input(builder, part, ROWS, row, len(tiles)))
-
-        interleaved = builder.concatenate(_transform_output(builder, row_of_points), 2)
+        interleaved = builder.concatenate(_transform_output(builder, lambda row: row_of_points(row, tiles)), COLUMNS)
         result = builder.reshape(interleaved, batch, rows, -1, len(weight))
         wanted = {ROWS: range(max(kept_rows.start - top, 0), min(kept_rows.stop - top, rows))}
         result = builder.narrow(result, wanted | ({COLUMNS: kept_columns} if axes == 2 else {}))
         return builder.clamp(result, clamp) if clamp else result
 
-    depth, tiles_in_row = max(channels, len(weight)), batch * (across if axes == 2 else width)
+    depth, tiles_in_row = (
+        max(len(weight), *(x.shape[CHANNELS] for x in parts)),
+        batch * (across if axes == 2 else width),
+    )
     by_size = round(batch * height * width * depth / STRIP_VALUES)
     count = max(1, min(by_size, MAX_STRIPS, down, down * tiles_in_row // (MIN_TILES_PER_CHANNEL * depth)))
-    return builder.concatenate(
-        [strip(range(down * at // count, down * (at + 1) // count)) for at in range(count)], ROWS
-    )
+    strips = [strip(range(down * at // count, down * (at + 1) // count)) for at in range(count)]
+    return builder.concatenate(strips, ROWS)
 
 
 def _transform_input(builder: GraphBuilder, x: Value, axis: int, point: int, tiles: int) -> Value:
