@@ -7,6 +7,7 @@ Exits 1 if a result is wrong, an exception is not a refusal, or 1% or more are r
 """
 
 import argparse
+import functools
 import json
 import re
 import warnings
@@ -21,7 +22,7 @@ import torch
 
 from burstport.export.targets import TARGET_MODULES, find_target
 
-from .chains import draw_chain
+from .chains import Chain, draw_chain
 from .checking import judge, shrink, source_of
 
 BLOCK = 8  # consecutive seeds, which share a precision and are exported together
@@ -36,11 +37,16 @@ def precision_of(seed: int) -> str:
     return PRECISIONS[seed // BLOCK % len(PRECISIONS)]
 
 
+@functools.lru_cache(BLOCK)  # each target gets the same block in turn
+def chain_of(seed: int) -> Chain:
+    return draw_chain(seed, precision_of(seed))
+
+
 def check_block(seeds: Sequence[int], target: str, shrinking: bool) -> list[Record]:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     precision, records = precision_of(seeds[0]), []
-    chains = [draw_chain(seed, precision) for seed in seeds]
+    chains = list(map(chain_of, seeds))
     for chain, (kind, detail) in zip(chains, judge(chains, target, precision), strict=True):
         record = {"seed": chain.seed, "target": target, "precision": precision, "kind": kind}
         if kind != "right":
@@ -100,7 +106,7 @@ def main() -> None:
     parser.add_argument("--show", type=int, metavar="SEED")
     options = parser.parse_args()
     if options.show is not None:
-        chain = draw_chain(options.show, precision_of(options.show))
+        chain = chain_of(options.show)
         print(f"# {precision_of(options.show)}, on {list(chain.values[0][0].shape)}\n{source_of([chain])}")
         return
 

@@ -29,6 +29,7 @@ TRIGGERS = {
     "FuseQuantizedOpsTransform": (),  # for int8 weights alone, which this target does not take
     "FoldQDQPass": ("quantize",),
     "SqueezeUnsqueezeInputs": (),  # for language models' activations
+    "ViewCopyToSqueezeUnsqueezePass": (),  # it can give a tensor with axes of size 1 the wrong rank
     "RemoveAssertsTransform": ("assert", "constrain"),
 }
 SETTINGS: dict[str, dict[str, Any]] = {
