@@ -152,6 +152,13 @@ def test_a_rule_refuses_each_of_those_without_its_lowering(name, tmp_path, monke
         exported(tmp_path, build(), [noise(1, 3, 8, 8)], TARGET, "fp32")
 
 
+def test_the_cpus_wrong_integer_remainder_is_replayed_and_avoided(tmp_path, monkeypatch):
+    network, inputs = Function(lambda x: (x.long() % 3).float()), [torch.arange(-4.0, 4)]
+    assert worst_error(exported(tmp_path, network, inputs, TARGET, "fp32"), network, inputs) == 0
+    monkeypatch.setitem(vulkan.TARGETS, TARGET, replace(vulkan.TARGETS[TARGET], lowerings=()))
+    assert worst_error(exported(tmp_path, network, inputs, TARGET, "fp32", overwrite=True), network, inputs) == 3
+
+
 def test_no_dispatch_has_more_workgroups_than_an_adreno():
     def objection(operator, *args):
         return find_objection(f"aten.{operator}", args, args[:1])
@@ -160,6 +167,15 @@ def test_no_dispatch_has_more_workgroups_than_an_adreno():
     assert "workgroups" in objection("relu.default", flat) and not objection("relu.default", operand(65_535 * 64))
     assert "workgroups" in objection("cat.default", picture) and not objection("relu.default", picture)
     assert "workgroups" in objection("sum.dim_IntList", rows, [1]) and not objection("clone.default", flat)
+
+
+def test_a_kernel_must_fit_in_a_texture():
+    def objection(inputs, width):
+        weight = replace(operand(8, inputs, width, width), is_constant=True)
+        settings = [None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1]
+        return find_objection("aten.convolution.default", [operand(1, inputs, 4, 4), weight, *settings], [])
+
+    assert "too long" in objection(1365, 3) and not objection(1364, 3) and not objection(8000, 1)
 
 
 def test_one_buffer_does_not_spread_to_its_neighbours(tmp_path):

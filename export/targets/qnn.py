@@ -6,7 +6,7 @@ from torch.fx import Node
 from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import arguments, aten, to_exported_program
-from ..lowerings import Lowering, only, planar, windows
+from ..lowerings import Lowering, arithmetic, only, planar, windows
 from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.tags import is_pinned_to_fp32, quantization_of
@@ -33,6 +33,7 @@ explicit_pad_value = Lowering("explicit-pad-value", (aten.constant_pad_nd.defaul
 LOWERINGS = accelerator_lowerings(
     filled_padding,
     explicit_pad_value,
+    arithmetic.integer_remainder,
     int8_conv1d,
     only(planar.pointwise_linear, lambda node: quantization_of(node) == "int8"),
 )

@@ -10,7 +10,7 @@ from burstport.torch_internals import operator_schema, tree_leaves
 
 from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
 from ..graph import add_constant, arguments, aten, calls, is_constant, shape, tidy, value
-from ..lowerings import matmul, only, reductions, shaders
+from ..lowerings import arithmetic, matmul, only, reductions, shaders
 from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, bias_of, is_dequantize, is_transposed, weight_of
@@ -29,6 +29,7 @@ def _is_irregular_conv1d(node: Node) -> bool:
 LOWERINGS = accelerator_lowerings(
     int8_conv1d,
     lowering("irregular-conv1d", aten.convolution.default, when=_is_irregular_conv1d)(conv1d_as_2d),
+    arithmetic.integer_remainder,
     shaders.explicit_window,
     shaders.ungrouped,
     shaders.irregular_depthwise,

@@ -71,6 +71,8 @@ class ProgramReplay(Replay):
                     place.copy_(result.reshape(place.shape))
             elif (kernel := self.plan.operators[step.op_index]).name in COPIES:
                 arguments[-1].copy_(arguments[0].reshape(arguments[-1].shape))
+            elif kernel.name == "aten::remainder" and not arguments[0].is_floating_point():
+                arguments[-1].copy_(arguments[0].fmod(arguments[1]))  # ExecuTorch's kernel keeps the dividend's sign
             else:
                 call_operator(f"{kernel.name.replace('::', '.')}.{kernel.overload}", arguments, self.artifact)
         return [value(at).numpy().copy() for at in self.plan.outputs]

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 MAX_TEXTURE_SIDE = 2048  # of a 3-D texture, in texels: ExecuTorch's `small_texture_limits`
+MAX_WEIGHTS_SIDE = 4096  # of the 2-D texture that holds a kernel: all that Vulkan promises
 MAX_WORKGROUPS = 65_535  # along each axis of a dispatch: all that Vulkan promises, and all that an Adreno has
 MAX_THREADS = 64 * MAX_WORKGROUPS  # of a shader that lays them along one axis
 MIN_SOFTMAX_LENGTH = 4  # the shader takes the maximum of this many places, whether or not the axis has them
@@ -107,6 +108,8 @@ def _convolution(args: Sequence[Any], _: Any) -> str | None:
         return "weights must be constants"
     if isinstance(groups, float):
         return "the number of groups was saved as a float"
+    if not _kernel_fits(weight.sizes, transposed):
+        return f"a kernel of {list(weight.sizes)} is too long for a texture"
     if len(x.sizes) == 3:
         is_plain = weight.sizes[2] > 1 or (groups, *stride, *padding) == (1, 1, 0)
         return None if is_plain else "a kernel of width 1 cannot have groups, a stride or padding"
@@ -119,6 +122,15 @@ def _convolution(args: Sequence[Any], _: Any) -> str | None:
     if is_depthwise and lacks_depthwise_shader(weight.sizes, stride, dilation):
         return "a depthwise kernel must be 3×3 or 5×5, unless its stride equals its dilation"
     return "a transposed convolution cannot be dilated" if transposed and max(dilation) > 1 else None
+
+
+def _kernel_fits(sizes: Sequence[int], transposed: bool) -> bool:
+    if math.prod(sizes[2:]) == 1 and not transposed:  # the backend moves these to a buffer by itself
+        return True
+    if len(sizes) == 3:
+        return PACKINGS[-1] in possible_packings(sizes)
+    outputs, inputs = (math.ceil(n / TEXEL) for n in (sizes[1::-1] if transposed else sizes[:2]))
+    return max(inputs * TEXEL * sizes[3], outputs * sizes[2]) <= MAX_WEIGHTS_SIDE
 
 
 def _along_one_axis(args: Sequence[Any], _: Any) -> str | None:
