@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter
 
+from burstport.errors import BurstportError
+
 from . import protocol
 from .device import Device, RunnerExit, RunnerFailed
 from .plan import Artifact
@@ -37,11 +39,11 @@ def read_reply(job: Path, device: Device, request: Request) -> tuple[Reply, list
         raise RunnerFailed(f"The runner on {device.name} gave a broken reply ({cause}). Build it again.") from error
 
 
-def explain_failure(ended: RunnerExit, device: Device, request: Request, artifact: Artifact) -> RunnerFailed:
+def explain_failure(ended: RunnerExit, device: Device, request: Request, artifact: Artifact) -> BurstportError:
     """Make an error that names the cause and the remedy from a runner's exit status and output."""
     subject, output = f"{artifact.path} on {device.name}", NOISE.sub("", ended.output)
-    if "No space left" in output:
-        return RunnerFailed(f"The disk of {device.name} is full. Free some space, and try again.")
+    if "No space left" in output:  # no fault of the artifact's
+        return BurstportError(f"The disk of {device.name} is full. Free some space, and try again.")
     if said := re.search(f"{protocol.ERROR}(.*)", output):
         sentence = re.sub(rf"\S*{re.escape(request.artifact)}", "it", said[1])  # the job's copy
         logged = LOGGED_ERROR.search(output)

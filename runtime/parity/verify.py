@@ -82,6 +82,8 @@ def verify(
                 checks += next((step for step in steps if any(check.problems for check in step)), steps[-1])
     except (BurstportError, OSError) as error:
         if not changed:
+            if layers and isinstance(error, RunnerFailed):
+                device.describe_runner(bundle.manifest.target)  # a missing prerequisite is no module's fault
             culprit = _first_departure(compare_layers(name)) if isinstance(error, RunnerFailed) else None
             if culprit is None:
                 raise

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sysconfig
 import venv
 from dataclasses import replace
 from pathlib import Path
@@ -74,9 +73,7 @@ def server(tools, folder):
 
     venv.create(home / "my env", symlinks=True)
     for package in ("numpy", "numpy.libs", "onnxruntime"):
-        (next(home.glob("my env/lib/*/site-packages")) / package).symlink_to(
-            Path(sysconfig.get_path("purelib"), package)
-        )
+        (next(home.glob("my env/lib/*/site-packages")) / package).symlink_to(Path(np.__file__).parents[1] / package)
     (home / ".bashrc").write_text("echo Welcome to a board that talks at every login\n")
     for part in ("bin", "client-bin"):
         (folder / part).mkdir()
@@ -110,8 +107,9 @@ class TestBoard(RemoteContract):
 
     def test_layers_finds_a_kernel_fault_in_the_boards_python(self, on_device, server, tmp_path, monkeypatch):
         plant_fault(monkeypatch, type(open_device(self.device)))
-        status, output, _ = on_device("verify", export_with_arctangent(tmp_path / "b", "onnx").folder, "--layers")
-        assert (status, "first module that departs from PyTorch is bend" in " ".join(output.split())) == (1, True)
+        bundle = export_with_arctangent(tmp_path / "b", "onnx").folder
+        status, output, errors = on_device("verify", bundle, "--layers", "--json")
+        assert status == 1 and json.loads(output)["diverging_layer"] == "bend", errors
         assert server.is_clean()
 
     @pytest.mark.parametrize("target", ["onnx", "executorch"])
@@ -157,8 +155,8 @@ class TestBoard(RemoteContract):
     def test_what_the_board_lacks_is_named(self, on_device, small_bundle, server, monkeypatch, python, lacks):
         venv.create(server.jobs.parents[2] / "bare", symlinks=True)
         monkeypatch.setenv("BURSTPORT_BOARD_PYTHON", python)
-        status, _, errors = on_device("verify", small_bundle("onnx").folder)
-        assert (status, lacks in errors) == (2, True), errors
+        status, _, errors = on_device("verify", small_bundle("onnx").folder, "--layers")
+        assert (status, lacks in errors, "first module" in errors) == (2, True, False), errors
 
     @pytest.mark.parametrize(
         ("host", "cause"), [("unknown", "key is unknown"), ("changed", "key has changed"), ("locked", "ssh-copy-id")]
