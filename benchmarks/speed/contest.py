@@ -1,6 +1,7 @@
 """One case: exporting it for each contender, checking their outputs, and measuring them."""
 
 import importlib.util
+import multiprocessing
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -82,19 +83,23 @@ class Contest:
             row.megabytes[maker] = fresh.reply.peak_memory_bytes / 1e6
         for name, converted in self.peer_artifacts(peers).items():
             row.ms[name] = None
-            try:
-                if converted:
-                    peer = PEERS[name].load(converted, threads)
-                    self._check(name, peer(self.arrays)[0])
-                    contenders[name] = partial(peer, self.arrays)
-            except (RuntimeError, ValueError) as error:
-                print(f"{name} fails on {self.case}: {describe_error(error)}", file=sys.stderr)
+            if converted and self._peer_is_right(name, converted):
+                contenders[name] = partial(PEERS[name].load(converted, threads), self.arrays)
         row.ms |= medians(contenders)
 
     def count(self, row: Row) -> None:
         for maker, path in self.artifacts().items():
             row.instructions[maker], outputs = count_instructions(path, self.arrays)
             self._check(maker, outputs[0])
+
+    def _peer_is_right(self, name: str, path: Path) -> bool:
+        """Try it in a copy of this process, since ncnn can crash on a graph that its converter got wrong."""
+        trial = multiprocessing.get_context("fork").Process(
+            target=lambda: self._check(name, PEERS[name].load(path, 1)(self.arrays)[0])
+        )
+        trial.start()
+        trial.join()
+        return trial.exitcode == 0
 
     def _check(self, maker: str, output: np.ndarray) -> None:
         limit = MAX_INT8_ERROR if maker == "ours" and self.case != self.network else MAX_ERROR

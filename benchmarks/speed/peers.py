@@ -22,9 +22,20 @@ class Peer:
     load: Callable[[Path, int], Runner]
 
 
+class _Parent(nn.Module):
+    """pnnx recognizes a layer such as `DeformConv2d` only as a child."""
+
+    def __init__(self, child: nn.Module) -> None:
+        super().__init__()
+        self.child = child
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.child(*inputs)
+
+
 def _convert_for_ncnn(module: nn.Module, inputs: tuple[Tensor, ...], path: Path) -> None:
     traced = path.with_suffix(".pt")
-    torch.jit.trace(module, inputs, check_trace=False).save(traced)
+    torch.jit.trace(_Parent(module), inputs, check_trace=False).save(traced)
     shapes = ",".join(str(list(x.shape)).replace(" ", "") for x in inputs)
     files = [f"ncnnparam={path.name}", f"ncnnbin={path.with_suffix('.bin').name}"]
     program = importlib.import_module("pnnx").EXEC_PATH
