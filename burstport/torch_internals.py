@@ -99,6 +99,13 @@ def trace_operators(
     return make_fx(function, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
+def reference_decompositions(*operators: Any) -> dict[Any, Any]:
+    """PyTorch's own decompositions of operators that `torch.export` leaves whole."""
+    from torch._decomp import get_decompositions
+
+    return get_decompositions(operators)
+
+
 def quantized_operators() -> Any:
     """Register the Q/DQ operators, and return their namespace, `torch.ops.quantized_decomposed`."""
     import torch.ao.quantization.fx._decomposed

@@ -90,7 +90,18 @@ def test_sampling_with_no_bound_stays_in_fp32_and_is_listed(tmp_path):
 def test_what_the_converter_lacks_or_aborts_on_is_lowered(tmp_path):
     def function(x, places):
         spectrum = torch.fft.fft2(x).abs()  # two products, subtracted, between reshapes
-        return spectrum, F.elu(x), x.argmin(1), places % -3, x.scatter_add(1, places, x), x.log().isnan() * x
+        pooled = F.avg_pool2d(x, (3, 1), 2, (1, 0), count_include_pad=False)
+        mixed = x[0, :1, :3].reshape(1, 1, 6) @ x.reshape(3, 6, 6).sin().reshape(1, 6, 18)
+        return (
+            spectrum,
+            pooled,
+            mixed,
+            F.elu(x),
+            x.argmin(1),
+            places % -3,
+            x.scatter_add(1, places, x),
+            x.log().isnan() * x,
+        )
 
     def inputs(seed):
         return noise(1, 6, 9, 2, seed=seed), (noise(1, 6, 9, 2, seed=seed + 9).sigmoid() * 6).long()
@@ -98,6 +109,12 @@ def test_what_the_converter_lacks_or_aborts_on_is_lowered(tmp_path):
     bundle = exported(tmp_path, Function(function), inputs(0), "coreai", "fp32")
     for actual, expected in zip(load(bundle)(*(x.numpy() for x in inputs(1))), function(*inputs(1)), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_long_product_stays_in_fp32(tmp_path):
+    network, x = Function(lambda x: x.cumprod(1)), 1 + 0.01 * noise(1, 1024).sigmoid()
+    bundle = exported(tmp_path, network, [x], "coreai", "fp16")
+    assert worst_error(bundle, network, [x]) < 0.01 * x.prod()
 
 
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):

@@ -36,11 +36,10 @@ def test_the_stock_interpreter_runs_it_by_the_manifests_names(half):
     np.testing.assert_allclose(results[entry.outputs[0].name], Small()(frames).detach(), atol=1e-3)
 
 
-def test_sampling_with_no_bound_keeps_the_gpu_in_fp32_and_is_listed(tmp_path):
+def test_sampling_with_no_bound_keeps_the_gpu_in_fp32(tmp_path):
     network, inputs = far_warp()
     bundle = exported(tmp_path, network, inputs, "litert", "fp16")
     assert worst_error(bundle, network, inputs) < 0.01 and gpu_precision(bundle.artifacts["forward"]) == "fp32"
-    assert ("EMBEDDING_LOOKUP", "layers.0.sampler") in undelegated(bundle)
 
 
 def test_many_inputs_and_outputs_keep_their_order_shapes_and_kinds(tmp_path):
@@ -60,11 +59,30 @@ def test_many_inputs_and_outputs_keep_their_order_shapes_and_kinds(tmp_path):
         np.testing.assert_allclose(actual, expected, atol=1e-6)
 
 
-def test_what_the_converter_gets_wrong_is_lowered(tmp_path):
+def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
+    def function(x, places, padded, dilated):
+        lookups = *x.topk(2, 2, largest=False), x.scatter_add(1, places, x)
+        return (
+            padded(x).clamp(0, 1),
+            dilated(x),
+            *lookups,
+            (x + mask).nan_to_num(neginf=3),
+            (places - 1).sign().abs(),
+            x[None].abs() ** 0.3,
+        )
+
+    def inputs(seed):
+        return 9 * noise(1, 2, 4, 5, seed=seed), (noise(1, 2, 4, 5, seed=seed + 9) > 0).long()
+
     torch.manual_seed(0)
-    network = Function(lambda x, layer: layer(x).clamp(0, 1), nn.ConvTranspose2d(2, 3, 3, 2, 1, output_padding=1))
-    bundle = exported(tmp_path, network, [noise(1, 2, 4, 5)], "litert", "fp32")
-    assert worst_error(bundle, network, [9 * noise(1, 2, 4, 5, seed=1)]) < 1e-5 and not undelegated(bundle)
+    mask = torch.tensor([0, 0, 0, 0, -torch.inf])
+    layers = nn.ConvTranspose2d(2, 3, 3, 2, 1, output_padding=1), nn.ConvTranspose2d(2, 2, 2, 2, groups=2, dilation=2)
+    network = Function(function, *layers)
+    bundle = exported(tmp_path, network, inputs(0), "litert", "fp32")
+    for actual, expected in zip(load(bundle)(*(x.numpy() for x in inputs(1))), network(*inputs(1)), strict=True):
+        np.testing.assert_allclose(actual, expected.detach(), atol=1e-5)
+    assert {name for name, _ in undelegated(bundle)} >= {"TOPK_V2", "STABLEHLO_SCATTER"}
+    assert mask[-1] == -torch.inf  # the converter clamps its constants in place
 
 
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):

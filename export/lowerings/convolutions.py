@@ -49,8 +49,7 @@ def _is_unusual_transposed(node: Node) -> bool:
     return given["transposed"] and (len(shape(node)) == 5 or long_padding or not is_constant(given["weight"]))
 
 
-@lowering("zero-insertion", aten.convolution.default, when=_is_unusual_transposed)
-def zero_insertion(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+def insert_zeros(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     """A transposed convolution is a plain one with a flipped kernel, after zeros are put between the pixels."""
     stride, padding, dilation, _, extra, groups = settings
     axes = range(2, x.dim())
@@ -63,3 +62,6 @@ def zero_insertion(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: An
     kernel = kernel.reshape(-1, len(weight) // groups, *weight.shape[2:])
     ones, zeros = [1] * len(axes), [0] * len(axes)
     return torch.convolution(F.pad(x, widths), kernel, bias, ones, zeros, dilation, False, zeros, groups)
+
+
+zero_insertion = lowering("zero-insertion", aten.convolution.default, when=_is_unusual_transposed)(insert_zeros)

@@ -62,6 +62,17 @@ def padded_average(x: Tensor, kernel: list[int], stride: list[int], padding: lis
     return F.avg_pool2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), kernel, stride, divisor_override=rest[2])
 
 
+def _skips_its_padding(node: Node) -> bool:
+    return any(arguments(node)["padding"]) and not arguments(node)["count_include_pad"]
+
+
+@lowering("unpadded-divisor", aten.avg_pool2d.default, when=_skips_its_padding)
+def unpadded_divisor(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *_: Any) -> Tensor:
+    """Average over the padding too, and divide by the share of each window that lies inside."""
+    inside = F.avg_pool2d(torch.ones(1, 1, *x.shape[2:], dtype=x.dtype), kernel, stride, padding)
+    return F.avg_pool2d(x, kernel, stride, padding) / inside
+
+
 def _plain_max(node: Node) -> Node | None:
     """Runtimes lack dilation and 1×1 windows, and differ on a `ceil_mode` window that would start in the padding."""
     x = node.all_input_nodes[0]

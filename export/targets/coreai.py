@@ -2,16 +2,28 @@
 
 from collections import Counter
 from importlib.metadata import version
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from burstport.bundle import UndelegatedOp
 
 from ...runtime.runners.native_log import without_native_log
-from ..graph import aten, calls, dtype, is_constant, module_name, operator_name, shape, to_exported_program
-from ..lowerings import activations, deform, offsets, synonyms, warp
+from ..graph import (
+    add_call,
+    add_constant,
+    aten,
+    calls,
+    dtype,
+    is_constant,
+    module_name,
+    operator_name,
+    shape,
+    to_exported_program,
+)
+from ..lowerings import activations, deform, offsets, pooling, synonyms, warp
 from ..lowerings.folding import MAX_AXIS
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.half import insert_casts
@@ -26,6 +38,7 @@ LOWERINGS = (
     offsets.warp_offsets(MAX_COPIES),
     warp.warp_rows,
     activations.elu,
+    pooling.unpadded_divisor,
     synonyms.argmin,
     synonyms.isnan,
     synonyms.tensor_remainder,
@@ -42,6 +55,7 @@ def convert(job: ConversionJob) -> Converted:
     from .coreai_compression import palettize, replace_qdq
 
     program = copy_of(job.program)
+    _shield_products(program)
     replace_qdq(program)
     insert_casts(program, ())
     palettize(program, int(job.options["palette_bits"]))
@@ -59,6 +73,21 @@ def convert(job: ConversionJob) -> Converted:
         {node.name: module_name(node) for node in calls(exported.graph_module)},
         outside_delegate=[UndelegatedOp(*key, count) for key, count in counts.items()],
     )
+
+
+def _shield_products(program: GraphModule) -> None:
+    """Multiply by 1 between a reshape and a product that it feeds, if the shape before it would fit by coincidence.
+
+    Core AI's optimizer would drop that reshape, and so pair the wrong values.
+    """
+    for product in calls(program, aten.bmm.default):
+        for at, (inner, outer) in enumerate(((-1, -2), (-2, -1))):
+            operand: Any = product.args[at]
+            before = shape(operand.args[0]) if operand.target is aten.reshape.default else ()
+            if len(before) > 1 and before[inner] == shape(operand)[inner] and before[outer] != shape(operand)[outer]:
+                with program.graph.inserting_before(product):
+                    one = add_constant(program.graph, torch.ones(1, 1, 1, dtype=dtype(operand)))
+                    product.update_arg(at, add_call(program.graph, aten.mul.Tensor, (operand, one), product))
 
 
 def _batched_product(left: Tensor, right: Tensor) -> Tensor:

@@ -7,15 +7,15 @@ from burstport.errors import BurstportError
 
 from ...runtime.runners.litert_metadata import GPU_PRECISION, OUTPUT_SHAPES
 from ..graph import calls, describe_origin, operator_name
-from ..lowerings import Lowering, deform, offsets, warp, windows
+from ..lowerings import Lowering, deform, lower, offsets, reductions, warp, windows
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.observers import copy_of
 from ..quantization.tags import is_pinned_to_fp32
+from . import litert_lowerings as own
 from .accelerators import MAX_COPIES, accelerator_lowerings
-from .litert_lowerings import MOVES, constant_right, cropped_transposed, fold_interface
 from .target import ConversionJob, Converted, Target
 
-# LiteRT has no sampler. Shifted copies stay on the GPU, and rows are quicker on the CPU.
+# LiteRT has no sampler. Shifted copies are safe in fp16, and rows take any offsets.
 FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     "deform": {
         "auto": (deform.deform_conv_shifts(MAX_COPIES), deform.deform_conv_rows),
@@ -23,35 +23,48 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     },
     "warp": {"auto": (offsets.warp_offsets(MAX_COPIES), warp.warp_rows), "rows": (warp.warp_rows,)},
 }
+# Two make moves of five axes, where the GPU delegate takes four. LiteRT's own products are faster than the others.
+LEFT_OUT = ("fuse-layouts", "fold-permute", "planar-product", "long-linear")
 LOWERINGS = (
     windows.pixel_shuffle,
-    cropped_transposed,
-    constant_right,
-    # These make moves of five axes, where the GPU delegate takes four.
-    *(rule for rule in accelerator_lowerings() if rule.name not in ("fuse-layouts", "fold-permute")),
-    *MOVES,
+    own.zero_insertion,
+    own.cropped_transposed,
+    own.separate_groups,
+    own.constant_right,
+    own.padding_of_four_axes,
+    own.integer_functions,
+    own.exclusive_or,
+    *(rule for rule in accelerator_lowerings() if rule.name not in LEFT_OUT),
+    own.refold,
+    *own.MOVES,
 )
 
 
 def convert(job: ConversionJob) -> Converted:
     from .litert_converter import to_flatbuffer
     from .litert_file import TfliteFile
+    from .litert_gpu import outside_gpu, suit_to_gpu
+    from .litert_weights import shrink_weights
 
-    fold_interface(program := copy_of(job.program))
+    # The GPU delegate has one precision for the whole graph.
+    is_half = job.precision == "fp16" and not any(map(is_pinned_to_fp32, calls(job.program)))
+    program = copy_of(job.program)
+    if is_half:
+        lower(program, (reductions.group_norm, reductions.instance_norm, own.scaled_layer_norm))
+    own.fold_interface(program)
     file = TfliteFile(*to_flatbuffer(program))
-    file.split_unit_clamps()
+    file.mend_scatters()
+    suit_to_gpu(file)
     for kind, nodes in file.foreign_operators():
         place = f" for {operator_name(nodes[0])} in {describe_origin(nodes[0].meta['custom'])}" if nodes else ""
         raise BurstportError(
             f"Cannot export: litert has no built-in operator{place}, only {kind}. "
             "Write that step with other operators, move it out of the network, or try another target."
         )
-    converted = Converted(file.modules(), outside_delegate=file.outside_gpu())
-    file.shrink_weights()
+    converted = Converted(file.modules(), outside_delegate=outside_gpu(file))
+    shrink_weights(file)
     file.name_interface(job.inputs, job.outputs)
     file.separate_outputs()
-    # The GPU delegate has one precision for the whole graph.
-    is_half = job.precision == "fp16" and not any(map(is_pinned_to_fp32, calls(job.program)))
     file.add_metadata(GPU_PRECISION, "fp16" if is_half else "fp32")
     file.add_metadata(OUTPUT_SHAPES, json.dumps([spec.shape for spec in job.outputs]))
     job.path.write_bytes(file.to_bytes())

@@ -4,13 +4,16 @@ Its public `convert` would trace the graph once more, and lose which node each t
 """
 
 from typing import Any
+from unittest.mock import patch
 
+import torch
+from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from burstport.torch_internals import quantized_operators
 
 from ...runtime.runners.native_log import without_native_log
-from ..graph import add_call, add_constant, calls, tidy, to_exported_program, value
+from ..graph import add_call, add_constant, aten, calls, tidy, to_exported_program, value
 from ..quantization.layers import is_dequantize, source_of
 from ..quantization.tags import quantization_of
 
@@ -18,6 +21,7 @@ with without_native_log():
     from litert_torch import fx_infra
     from litert_torch._convert import core, litert_converter
     from litert_torch._convert.signature import Signature
+    from litert_torch.backend import inline_consts
     from litert_torch.model import DEFAULT_SIGNATURE_NAME
 
 
@@ -30,11 +34,22 @@ def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
     for name, node in origins.items():
         node.meta.update(nn_module_stack={name: ("", name)}, stack_trace=None)
     signature = Signature(DEFAULT_SIGNATURE_NAME, program, exported.example_inputs[0], {})
-    with without_native_log():
-        exported = fx_infra.safe_run_decompositions(exported, fx_infra.decomp.pre_convert_decomp(), can_skip=False)
+    # It would make infinite constants finite, and in place, where they may be the user's own tensors.
+    with without_native_log(), patch.object(inline_consts, "_clamp_inf_values", lambda constant: constant):
+        decompositions = fx_infra.decomp.pre_convert_decomp() | {aten.topk.default: _top_k}
+        exported = fx_infra.safe_run_decompositions(exported, decompositions, can_skip=False)
         exported = core._run_convert_passes(exported)
         settings = {"quant_config": _static_qdq()} if any(map(is_dequantize, calls(program))) else {}
         return litert_converter.exported_programs_to_flatbuffer([exported], [signature], **settings).to_bytes(), origins
+
+
+def _top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True, _: bool = True) -> tuple[Tensor, Tensor]:
+    """By LiteRT's own operator. The converter would write a sort, which LiteRT cannot run."""
+    moved = (x if x.is_floating_point() else x.int()).movedim(axis, -1)
+    values, indices = torch.ops.tfl.topk_v2((moved if largest else -moved).reshape(-1, moved.shape[-1]), k)
+    results = (values if largest else -values).to(x.dtype), indices.long()
+    values, indices = (part.reshape(*moved.shape[:-1], k).movedim(-1, axis) for part in results)
+    return values, indices
 
 
 def _static_qdq() -> Any:

@@ -1,18 +1,48 @@
 """What LiteRT's converter gets wrong, or its GPU delegate does not take, in forms that both handle."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.nn import functional as F
 
-from ..graph import add_call, arguments, aten, blank, is_constant, outputs, shape, value
-from ..lowerings import folding, layouts, lower
+from ..graph import add_call, arguments, aten, blank, dtype, is_constant, only_first_result_used, outputs, shape, value
+from ..lowerings import convolutions, folding, layouts, lower
 from ..lowerings.folding import RANK
-from ..lowerings.rewriting import lowering
+from ..lowerings.rewriting import by_formula, lowering, only
 
 MOVES = (folding.separate_moves, layouts.fuse_layouts(max_rank=RANK), folding.reshape_once)
+
+
+# The converter takes these with at most four axes too.
+refold = replace(
+    folding.refold,
+    ops=(
+        *(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar, aten.where.self, aten.div.Tensor_mode),
+        *(aten.logical_and.default, aten.logical_or.default, aten.logical_xor.default, aten.elu.default),
+        *(
+            form
+            for op in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge, aten.remainder)
+            for form in (op.Tensor, op.Scalar)
+        ),
+    ),
+)
+
+
+integer_functions = only(
+    by_formula(
+        "integer-functions", {aten.sign.default: lambda x: x.clamp(-1, 1), aten.abs.default: lambda x: x.maximum(-x)}
+    ),
+    lambda node: dtype(node) in (torch.int32, torch.int64),
+)
+
+
+@lowering("exclusive-or", aten.logical_xor.default)
+def exclusive_or(x: Tensor, y: Tensor) -> Tensor:
+    return torch.logical_and(torch.logical_or(x, y), torch.logical_and(x, y).logical_not())
 
 
 def _has_constant_left(node: Node) -> dict[str, float | None] | None:
@@ -29,6 +59,41 @@ def constant_right(left: Tensor, right: Tensor, *, factor: float | None) -> Tens
     return (right.mT @ left.mT).mT if factor is None else right.sum(1, keepdim=True) * factor
 
 
+@lowering("padding-of-four-axes", aten.constant_pad_nd.default, when=lambda node: len(shape(node)) < RANK)
+def padding_of_four_axes(x: Tensor, padding: list[int], fill: float) -> Tensor:
+    """With fewer, the GPU delegate pads the wrong axes."""
+    leading = RANK - x.dim()
+    padded = F.pad(x.reshape(*[1] * leading, *x.shape), padding, value=fill)
+    return padded.reshape(padded.shape[leading:])
+
+
+def _has_odd_groups(node: Node) -> bool:
+    given = arguments(node)
+    (outputs, inputs, *_), groups = shape(given["weight"]), given["groups"]
+    return not given["transposed"] and groups > 1 and inputs > 1 and bool(inputs % 4 or outputs // groups % 4)
+
+
+@lowering("separate-groups", aten.convolution.default, when=_has_odd_groups)
+def separate_groups(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """The GPU delegate crashes on groups whose channels are no multiple of 4."""
+    *geometry, groups = settings
+    parts = zip(
+        x.chunk(groups, 1), weight.chunk(groups), [None] * groups if bias is None else bias.chunk(groups), strict=True
+    )
+    return torch.cat([torch.convolution(*part, *geometry, 1) for part in parts], 1)
+
+
+def _is_sparse_transposed(node: Node) -> bool:
+    given = arguments(node)
+    return given["transposed"] and max(given["groups"], *given["dilation"]) > 1
+
+
+# LiteRT's transposed convolution has neither groups nor dilation.
+zero_insertion = lowering("zero-insertion", aten.convolution.default, when=_is_sparse_transposed)(
+    convolutions.insert_zeros
+)
+
+
 def _has_output_padding(node: Node) -> bool:
     return arguments(node)["transposed"] and any(arguments(node)["output_padding"])
 
@@ -42,6 +107,20 @@ def cropped_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, *settings
     for axis, (pad, more) in enumerate(zip(padding, extra, strict=True), 2):
         whole = whole.narrow(axis, pad, whole.shape[axis] - 2 * pad + more)
     return whole
+
+
+@lowering("scaled-layer-norm", aten.native_layer_norm.default, when=only_first_result_used)
+def scaled_layer_norm(
+    x: Tensor, sizes: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> list[Tensor]:
+    """Divide each row by its peak first. The converter writes the norm out, and in fp16 a square overflows from 256."""
+    rows = x.reshape(1, 1, -1, math.prod(sizes))
+    centred = rows - rows.mean(3, keepdim=True)
+    peak = centred.abs().amax(3, keepdim=True).clamp(min=math.sqrt(eps))
+    scaled, floor = centred / peak, x.new_full((), math.sqrt(eps)) / peak
+    rows = scaled * ((scaled * scaled).mean(3, keepdim=True) + floor * floor).rsqrt()
+    rows = rows if weight is None else rows * weight.reshape(1, 1, 1, -1)
+    return [(rows if bias is None else rows + bias.reshape(1, 1, 1, -1)).reshape(x.shape)]
 
 
 def fold_interface(program: GraphModule) -> None:

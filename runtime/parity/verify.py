@@ -51,7 +51,7 @@ def verify(
     bundle = Bundle.open(folder)
     limits, changed = gate_of(bundle, gate), bundle.changed_files()
     # A damaged artifact may crash its runtime, and so may a graph with a faulty kernel.
-    device = device or Host(in_process=not changed and timeout is None and layers is None)
+    device = device or Host(in_process=not changed and timeout is None and layers is None and compute_units == "all")
     checks, problems = list[Check](), [f"{name} is missing or has changed since the export." for name in changed]
     outcomes: dict[str, Outcome] = {}
     judged: dict[str, list[Case]] = {}

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +36,17 @@ class LiteRTRunner:
         if compute_units == "gpu":
             options.hardware_accelerators |= HardwareAccelerator.GPU
             options.gpu_options.enforce_f32 = not is_half
+            options.gpu_options.hint_waiting_for_completion = True  # or reading a result gives up after 10 s
         try:
             with captured_native_log() as log:
                 self.model = CompiledModel.from_file(str(artifact), options=options)
                 self.inputs, self.outputs = self.model.create_input_buffers(0), self.model.create_output_buffers(0)
+                self.input_types = [buffer.get_tensor_details()["dtype"] for buffer in self.inputs]
+                details = [buffer.get_tensor_details() for buffer in self.outputs]
         except RuntimeError as error:
             if "Failed to initialize WebGPU" in log.text:
                 raise BurstportError(NO_GPU) from None
             raise BurstportError(f"LiteRT cannot load {artifact}: {_cause(log.text, error)}") from error
-        self.input_types = [buffer.get_tensor_details()["dtype"] for buffer in self.inputs]
-        details = [buffer.get_tensor_details() for buffer in self.outputs]
         shapes = json.loads(metadata[OUTPUT_SHAPES]) if OUTPUT_SHAPES in metadata else [x["shape"] for x in details]
         self.output_types = [(shape, x["dtype"]) for shape, x in zip(shapes, details, strict=True)]
         if compute_units == "gpu":
@@ -56,13 +58,15 @@ class LiteRTRunner:
         for buffer, array, dtype in zip(self.inputs, inputs, self.input_types, strict=True):
             buffer.write(np.asarray(array, dtype))
         try:
-            self.model.run_by_index(0, self.inputs, self.outputs)
+            return self._run()
         except RuntimeError as error:
-            raise BurstportError(f"LiteRT failed while running: {describe_error(error)}") from error
-        return [
-            buffer.read(math.prod(shape), np.dtype(dtype)).reshape(shape)
-            for buffer, (shape, dtype) in zip(self.outputs, self.output_types, strict=True)
-        ]
+            if self.plan and "Failed to lock" in str(error):
+                raise BurstportError(
+                    "LiteRT's GPU delegate gave up waiting for the GPU. Export a smaller tile."
+                ) from None
+            with captured_native_log() as log, suppress(RuntimeError):  # again, since only the log has the cause
+                self._run()
+            raise BurstportError(f"LiteRT cannot run this network: {_cause(log.text, error)}") from None
 
     def __del__(self) -> None:
         with without_native_log():  # it logs each accelerator that it destroys
@@ -75,6 +79,13 @@ class LiteRTRunner:
     def compute_plan(self) -> dict[str, int]:
         """With the GPU delegate: how many operators it took, and how many it left."""
         return self.plan
+
+    def _run(self) -> list[np.ndarray]:
+        self.model.run_by_index(0, self.inputs, self.outputs)
+        return [
+            buffer.read(math.prod(shape), np.dtype(dtype)).reshape(shape)
+            for buffer, (shape, dtype) in zip(self.outputs, self.output_types, strict=True)
+        ]
 
     def _describe_gpu(self, log: str, artifact: Path, precision: str) -> None:
         adapter = re.search(r"Selected adapter: (.*), arch=.*adapterType=(.*)", log)

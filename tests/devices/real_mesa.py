@@ -44,6 +44,7 @@ class Burst(nn.Module):
         x = self.embed(frames[0])
         x = deform_conv2d(x, self.offsets(x).tanh(), self.kernel).reshape(1, 8, -1)
         x = selective_scan(x, x.sigmoid(), self.rates, x[:, :2], x[:, 2:4]).reshape(1, 8, 4, 4)
+        x = F.layer_norm(900 * x.tanh(), [4])  # its squares would overflow
         return (F.pixel_shuffle(self.head(x), 2) + 0.5).clamp(0, 1)[None]
 
 
@@ -64,6 +65,32 @@ def test_fp16_runs_wholly_on_the_delegate_and_gets_no_latency(on_gpu, tmp_path):
     assert timed.returncode == 2 and "only emulated" in timed.stderr
     without = on_gpu("verify", bundle.folder, driver=tmp_path / "none.json")
     assert without.returncode == 2 and "mesa-lavapipe" in without.stderr
+
+
+class Traps(nn.Module):
+    """Each output is one that the delegate gets wrong, or crashes on, as the stock converter writes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.grouped = nn.Conv2d(4, 4, 1, groups=2)
+
+    def forward(self, x):
+        return (
+            F.pad(x[0], [1, 2, 0, 1]),
+            F.scaled_dot_product_attention(x, x, x, is_causal=True),
+            self.grouped(x),
+            F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1)),
+            x.topk(2).indices,
+        )
+
+
+def test_the_delegates_own_faults_are_avoided(on_gpu, tmp_path):
+    torch.manual_seed(0)
+    bundle = export(Traps(), (torch.randn(1, 4, 5, 6),), tmp_path / "bundle", "litert", "fp32")
+    done = on_gpu("verify", bundle.folder, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    plan = json.loads(done.stdout)["compute_plans"]["forward"]
+    assert plan["gpu"] > 9 * plan["cpu"]
 
 
 @pytest.mark.slow
