@@ -3,6 +3,7 @@
 python -m benchmarks.matrix [--networks N ...] [--targets T ...] [--precisions P ...] [--write]
 
 Each cell is kept in --results, and is run again only if its network's weights change, or with --again.
+A cell with no result there keeps what the page says, and is marked once that is of earlier weights.
 """
 
 import argparse
@@ -31,8 +32,12 @@ PAGE = ROOT / "docs" / "targets.md"
 NETWORKS = [*MODELS, *(f"{model}:paper" for model in MODELS)]
 PRECISIONS = ["fp16", "int8", "fp32", "int8-weights", "palettized"]
 PAPER_CELLS = {("coreml", "fp32"), ("tensorrt", "fp32")}
-# Qualcomm's simulator takes minutes for each whole tile.
-SIMULATED_TILES = {"mfsr-gan": 48, "mca-ssm": 64, "lpenet": 128}
+SLOW_RUNTIMES = ("executorch-qnn", "coreai")  # they take from many seconds to minutes for each whole tile
+SMALL_TILES = {"mfsr-gan": 48, "mca-ssm": 64, "lpenet": 128}
+GPU_CELLS = {("litert", "fp16")}  # verified on the GPU delegate too
+NOT_RUN, OUTDATED = "not run", " †"
+TABLE = re.compile(r"^\| preset \|.*\n(?:\|.*\n)*(?:\n<!-- weights: (.*) -->\n)?", re.MULTILINE)
+DIGITS = 8  # of a digest, in the page
 
 
 def cells(network: str) -> Iterator[tuple[str, str]]:
@@ -51,8 +56,8 @@ def weights_digest(network: Network) -> str:
 
 def run_cell(name: str, target: str, precision: str) -> dict[str, Any]:
     network = load_model(name)
-    if target == "executorch-qnn":
-        with_tile(network, SIMULATED_TILES[name])
+    if target in SLOW_RUNTIMES:
+        with_tile(network, SMALL_TILES[name])
     with tempfile.TemporaryDirectory() as folder:
         bundle = export(network, None, Path(folder, "bundle"), target, precision)
         result, entry = verify(bundle, threads=1, save=False), bundle.entry("forward")
@@ -64,7 +69,15 @@ def run_cell(name: str, target: str, precision: str) -> dict[str, Any]:
             "delegate_calls": entry.delegate_calls,
             "outside": sum(op.count for op in entry.outside_delegate),
             "builds": builds_in_rtx(bundle) if target == "tensorrt" else None,
+            "gpu": describe_on_gpu(bundle) if (target, precision) in GPU_CELLS else None,
         }
+
+
+def describe_on_gpu(bundle: Bundle) -> str:
+    result = verify(bundle, compute_units="gpu", save=False)
+    left = result.compute_plans["forward"].get("cpu")
+    notes = [f"{left} on the CPU"] * bool(left) + ["**fails the gate**"] * (not result.passed)
+    return ", ".join([f"{result.worst['tone_mapped_psnr']:.1f} dB on the GPU", *notes])
 
 
 def builds_in_rtx(bundle: Bundle) -> bool | None:
@@ -88,9 +101,7 @@ def read_result(path: Path, weights: str) -> dict[str, Any] | None:
     return result if result and result["weights"] == weights else None
 
 
-def describe(result: dict[str, Any] | None) -> str:
-    if result is None:
-        return "not run"
+def describe(result: dict[str, Any]) -> str:
     decibels = result["worst"].get("tone_mapped_psnr")
     notes = [
         *([f"{decibels:.1f} dB"] if decibels is not None else []),
@@ -98,22 +109,41 @@ def describe(result: dict[str, Any] | None) -> str:
         *([f"{result['delegate_calls']} calls"] if result["delegate_calls"] not in (None, 1) else []),
         *([f"{result['outside']} outside"] if result["outside"] else []),
         *({True: ["builds"], False: ["**does not build**"], None: []}[result["builds"]]),
+        *filter(None, [result.get("gpu")]),
     ]
     return ", ".join(notes)
 
 
-def table(folder: Path, digests: dict[str, str]) -> str:
-    rows: dict[tuple[str, str, str], dict[str, dict[str, Any] | None]] = {}
+def read_page(page: str, digests: dict[str, str]) -> dict[tuple[str, ...], dict[str, str]]:
+    """The page's table: for each preset, target and precision, its evidence and each model's cell."""
+    found = TABLE.search(page)
+    assert found
+    written_for = dict(item.split("=") for item in (found[1] or "").split())
+    titles, _, *lines = ([x.strip() for x in line.split("|")[1:-1]] for line in found[0].splitlines() if "|" in line)
+    rows = {tuple(line[:3]): dict(zip(titles[3:], line[3:], strict=True)) for line in lines}
+    for (preset, *_), row in rows.items():
+        for model in row.keys() & set(MODELS):
+            name = f"{model}:{preset}".removesuffix(":mobile")
+            if row[model] != NOT_RUN and written_for.get(name) != digests[name][:DIGITS]:
+                row[model] = row[model].removesuffix(OUTDATED) + OUTDATED
+    return rows
+
+
+def table(folder: Path, digests: dict[str, str], page: str) -> str:
+    earlier, rows = read_page(page, digests), dict[tuple[str, ...], dict[str, str]]()
     for name in NETWORKS:
         model, _, preset = name.partition(":")
         for cell in cells(name):
-            result = read_result(result_path(folder, name, *cell), digests[name])
-            rows.setdefault((preset or "mobile", *cell), {})[model] = result
+            key = preset or "mobile", *cell
+            row = rows.setdefault(
+                key, {"evidence": "unverified"} | dict.fromkeys(MODELS, NOT_RUN) | earlier.get(key, {})
+            )
+            if result := read_result(result_path(folder, name, *cell), digests[name]):
+                row |= {"evidence": result["evidence"], model: describe(result)}
     lines = [["preset", "target", "precision", "evidence", *MODELS], ["---"] * (4 + len(MODELS))]
-    for key, results in rows.items():
-        evidence = sorted({result["evidence"] for result in results.values() if result}) or ["unverified"]
-        lines.append([*key, ", ".join(evidence), *map(describe, results.values())])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    lines += [[*key, *row.values()] for key, row in rows.items()]
+    weights = " ".join(f"{name}={digest[:DIGITS]}" for name, digest in digests.items())
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<!-- weights: {weights} -->\n"
 
 
 def main() -> None:
@@ -142,11 +172,11 @@ def main() -> None:
             with whole_file(path) as scratch:
                 scratch.write_text(json.dumps(result), encoding="utf-8")
             print(*cell, describe(result), *result["problems"][:1], file=sys.stderr)
-    print(text := table(chosen.results, digests))
+    page = PAGE.read_text(encoding="utf-8")
+    print(text := table(chosen.results, digests, page))
     if chosen.write:
-        page = re.sub(r"(?m)^\| preset \|.*\n(\|.*\n)*", text, PAGE.read_text(encoding="utf-8"))
         with whole_file(PAGE) as scratch:
-            scratch.write_text(page, encoding="utf-8")
+            scratch.write_text(TABLE.sub(text, page), encoding="utf-8")
     sys.exit(failed)
 
 

@@ -21,7 +21,7 @@ from .tables import TITLES, Row, table, updated
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of: {', '.join([*GROUPS, *CASES])}")
-    parser.add_argument("--targets", nargs="+", default=list(SUFFIXES), choices=list(SUFFIXES))
+    parser.add_argument("--targets", nargs="+", default=["executorch", "onnx"], choices=list(SUFFIXES))
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument(
         "--measure", nargs="*", default=["time"], choices=["time", "arm"], help="with none, only export"

@@ -25,7 +25,7 @@ from .stock import stock_export
 from .tables import Row
 from .timing import medians
 
-SUFFIXES = {"executorch": ".pte", "onnx": ".onnx"}
+SUFFIXES = {"executorch": ".pte", "onnx": ".onnx", "litert": ".tflite", "coreai": ".aimodel"}
 MAX_ERROR, MAX_INT8_ERROR = 1e-4, 0.03  # a contender that computes something else is no contender
 
 
@@ -47,7 +47,7 @@ class Contest:
         if not ours.exists() and self.case != self.network:
             export(load_model(self.network), None, ours, self.target, "int8")
         elif not ours.exists():
-            export(self.module, self.inputs, ours, self.target)
+            export(self.module, self.inputs, ours, self.target, "fp32")
         if not stock.exists():
             with converter_settings():
                 stock_export(self.module, self.inputs, self.target, stock)

@@ -16,6 +16,10 @@ from burstport.export.capture import capture
 from burstport.export.graph import DEFORM_CONV, SCAN, to_exported_program
 from burstport.export.lowerings import lower, matmul
 from burstport.export.lowerings.rewriting import lowering
+from burstport.runtime.runners.native_log import without_native_log
+from burstport.torch_internals import reference_decompositions
+
+from .peers import PEERS
 
 
 @lowering("stacked-grid-sample", DEFORM_CONV)
@@ -63,10 +67,22 @@ def stock_export(module: nn.Module, inputs: Sequence[Tensor], target: str, path:
     program = capture(module, inputs)
     lower(
         program,
-        [doubling, matmul.shared_matrix, matmul.linear, *([stacked_grid_sample] if target == "executorch" else [])],
+        [doubling, matmul.shared_matrix, matmul.linear, *([stacked_grid_sample] if target != "onnx" else [])],
     )
+    if target == "litert":
+        PEERS["LiteRT"].convert(program, tuple(inputs), path)
+        return
     exported = to_exported_program(program)
-    if target == "executorch":
+    if target == "coreai":
+        from coreai_torch import TorchConverter, get_decomp_table
+
+        decompositions = get_decomp_table()
+        decompositions.update(reference_decompositions(torch.ops.aten.grid_sampler_2d.default))
+        with without_native_log():
+            TorchConverter().add_exported_program(exported.run_decompositions(decompositions)).to_coreai().save_asset(
+                path
+            )
+    elif target == "executorch":
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import to_edge_transform_and_lower
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from .peers import PEERS
 
-TITLES = {"executorch": "ExecuTorch", "onnx": "ONNX Runtime"}
+TITLES = {"executorch": "ExecuTorch", "onnx": "ONNX Runtime", "litert": "LiteRT", "coreai": "Core AI"}
 NOT_MEASURED, CANNOT_RUN = "", "fails"
 
 
@@ -44,8 +44,8 @@ def table(target: str, rows: list[dict[str, str]]) -> str:
 
 
 def updated(page: str, target: str, row: Row, order: list[str]) -> str:
-    """`page`, with the figures of `row` in the first table under the target's heading. Other figures stay."""
-    found = re.search(rf"^## {TITLES[target]}\n.*?((?:^\|[^\n]*\n)+)", page, re.MULTILINE | re.DOTALL)
+    """`page`, with the figures of `row` in the first table of cases under the target's heading. Other figures stay."""
+    found = re.search(rf"^#+ {TITLES[target]}\n.*?((?=^\| case )(?:^\|[^\n]*\n)+)", page, re.MULTILINE | re.DOTALL)
     if found is None:
         raise SystemExit(f"The page has no table under a heading {TITLES[target]}.")
     titles, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in found[1].splitlines())
