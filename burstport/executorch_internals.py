@@ -7,11 +7,13 @@ Each name is imported on first use, so importing this module does not import Exe
 
 import functools
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-_BINDINGS = "executorch.extension.pybindings.portable_lib"
+# `portable_lib` imports the whole compiler, which takes seconds. Only Windows needs it, to find the libraries.
+_BINDINGS = f"executorch.extension.pybindings.{'portable_lib' if sys.platform == 'win32' else '_C'}"
 _XNNPACK_PASSES = "executorch.backends.xnnpack._passes"
 _QNN_PASSES = "executorch.backends.qualcomm._passes"
 
@@ -25,6 +27,7 @@ LOCATIONS = {
     "load_program": f"{_BINDINGS}:_load_program",
     "reset_threadpool": f"{_BINDINGS}:_unsafe_reset_threadpool",
     "threadpool_thread_count": f"{_BINDINGS}:_threadpool_get_thread_count",
+    "Verification": f"{_BINDINGS}:Verification",
     "XNNPACKPassManager": f"{_XNNPACK_PASSES}:XNNPACKPassManager",
     "ChannelsLastPass": f"{_XNNPACK_PASSES}.channels_last_tagged_reshape_pass:ChannelsLastTaggedReshapePass",
     "FuseActivationPass": f"{_XNNPACK_PASSES}.fuse_activation_pass:FuseActivationPass",
@@ -38,6 +41,8 @@ def __getattr__(name: str) -> Any:
     if name not in LOCATIONS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
+        import torch  # noqa: F401 - the bindings link to its libraries
+
         globals()[name] = pkgutil.resolve_name(LOCATIONS[name])
     except (ImportError, AttributeError) as error:
         raise ImportError(f"Cannot import ExecuTorch's {LOCATIONS[name]}: {error}") from error

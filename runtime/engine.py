@@ -98,8 +98,9 @@ class LoadedBundle:
         runner, workers = self.runner(entry_point), worker_count(self.threads, count)
         if workers == 1 or not isinstance(runner, ForkingRunner):
             return map_calls(self, entry_point, calls)
-        checked = (conform(self.bundle.entry(entry_point).inputs, list(arguments)) for arguments in calls)
-        return map_in_workers(partial(runner.after_fork, round(self.threads / workers)), workers, checked)
+        entry, load_again = self.bundle.entry(entry_point), partial(runner.after_fork, round(self.threads / workers))
+        checked = (conform(entry.inputs, list(arguments)) for arguments in calls)
+        return map_in_workers(load_again, workers, entry.inputs, entry.outputs, checked)
 
     def caveats(self) -> list[str]:
         """A sentence if something stands in here for the bundle's real runtime or hardware."""

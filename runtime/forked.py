@@ -3,6 +3,9 @@
 Whole tiles also share out better than the small operators within one do, and the host's steps keep this process.
 """
 
+import itertools
+import math
+import mmap
 import multiprocessing
 import os
 import signal
@@ -17,6 +20,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from burstport.bundle import TensorSpec
 from burstport.errors import BurstportError
 
 from .runners import Runner
@@ -25,7 +29,9 @@ CAN_FORK = sys.platform == "linux"  # macOS's libraries do not survive it, and a
 MAX_WORKERS = 4  # each holds a tile's tensors
 MIN_CALLS_PER_WORKER = 4  # each loads the network first
 
-_runner: Runner  # in a worker
+# In a worker.
+_runner: Runner
+_slots: list["Slot"]
 
 
 @runtime_checkable
@@ -40,21 +46,38 @@ def worker_count(threads: int, calls: int) -> int:
     return max(1, min(threads, MAX_WORKERS, calls // MIN_CALLS_PER_WORKER)) if can_fork else 1
 
 
+class Slot:
+    """The tensors of one call, in memory that children share. A pipe would pass them 64 kB at a time."""
+
+    def __init__(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> None:
+        self.inputs, self.outputs = list(map(_shared_array, inputs)), list(map(_shared_array, outputs))
+
+
 def map_in_workers(
-    load: Callable[[], Runner], workers: int, calls: Iterable[Sequence[np.ndarray]]
+    load: Callable[[], Runner],
+    workers: int,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    calls: Iterable[Sequence[np.ndarray]],
 ) -> Iterator[list[np.ndarray]]:
     """Yield each call's outputs in order. Each worker calls `load` once. It reads ahead in `calls`."""
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (load,))
-    running = deque[Future[list[np.ndarray]]]()
+    slots = [Slot(inputs, outputs) for _ in range(2 * workers + 1)]
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (load, slots))
+    running = deque[Future[int]]()
+
+    def oldest() -> list[np.ndarray]:
+        return [array.copy() for array in slots[running.popleft().result()].outputs]
+
     try:
-        for inputs in calls:
+        for at, arrays in zip(itertools.cycle(range(len(slots))), calls):
+            _fill(slots[at].inputs, arrays)
             # Python warns that a child may inherit a held lock. These use none of this process's other libraries.
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                running.append(pool.submit(_run, inputs))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
+                running.append(pool.submit(_run, at))
+            if len(running) == len(slots):
+                yield oldest()
         while running:
-            yield running.popleft().result()
+            yield oldest()
     except BrokenProcessPool as error:
         raise BurstportError(
             "A process that ran the network ended abruptly, perhaps for want of memory. Try --threads 1."
@@ -63,11 +86,21 @@ def map_in_workers(
         pool.shutdown(cancel_futures=True)
 
 
-def _start(load: Callable[[], Runner]) -> None:
-    global _runner
+def _shared_array(spec: TensorSpec) -> np.ndarray:
+    size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+    return np.ndarray(spec.shape, spec.dtype, mmap.mmap(-1, max(size, 1)))
+
+
+def _fill(shared: list[np.ndarray], arrays: Sequence[np.ndarray]) -> None:
+    for destination, array in zip(shared, arrays, strict=True):
+        np.copyto(destination, array)
+
+
+def _start(load: Callable[[], Runner], slots: list[Slot]) -> None:
+    global _runner, _slots
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent answers it
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    _runner = load()
+    _runner, _slots = load(), slots
 
 
 def _end_with_parent() -> None:
@@ -77,5 +110,6 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    return _runner(inputs)
+def _run(at: int) -> int:
+    _fill(_slots[at].outputs, _runner(_slots[at].inputs))
+    return at

@@ -1,5 +1,6 @@
 """An upgrade of ExecuTorch that moves a private name fails here, under that name."""
 
+import importlib
 import subprocess
 import sys
 
@@ -17,6 +18,17 @@ def test_the_private_name_is_still_there(name):
         pytest.importorskip("onnxruntime_qnn")
         qualcomm.load_libraries()  # or ExecuTorch would download an SDK
     assert getattr(internals, name) is not None
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the compiler is imported")
+def test_the_runtime_has_all_its_kernels_without_the_compiler():
+    code = (
+        "import sys, burstport.runtime.runners.executorch; from burstport import executorch_internals as internals; "
+        "print(sorted(internals.get_operator_names())); sys.exit('executorch.exir' in sys.modules)"
+    )
+    alone = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    importlib.import_module("burstport.export.targets.xnnpack_converter")
+    assert alone.stdout.strip() == str(sorted(internals.get_operator_names()))
 
 
 def test_the_edge_config_still_takes_check_ir_validity():

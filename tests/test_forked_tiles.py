@@ -53,4 +53,4 @@ def test_no_process_outlives_a_failure(bundle):
 
 def test_a_worker_that_dies_is_reported():
     with pytest.raises(BurstportError, match="--threads 1"):
-        list(map_in_workers(lambda: lambda _: os._exit(1), 2, [[]] * 8))
+        list(map_in_workers(lambda: lambda _: os._exit(1), 2, [], [], [[]] * 8))

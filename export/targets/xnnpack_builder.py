@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import numpy as np
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
@@ -24,7 +24,7 @@ _PLAIN_GEOMETRY = {
     **{f"{setting}_{axis}": 1 for setting in ("subsampling", "dilation") for axis in ("height", "width")},
 }
 
-Clamp = schema.OutputMinMax
+Clamp: TypeAlias = schema.OutputMinMax
 P = ParamSpec("P")
 
 

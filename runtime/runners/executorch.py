@@ -19,7 +19,6 @@ from .native_log import without_native_log
 
 require("executorch", "executorch", "torch")
 import torch  # noqa: E402
-from executorch.extension.pybindings import portable_lib  # noqa: E402
 
 _loaded: "weakref.WeakSet[ExecuTorchRunner]" = weakref.WeakSet()
 
@@ -65,7 +64,7 @@ class ExecuTorchRunner:
             with without_native_log():
                 _use_threads(self.threads)
                 program = executorch_internals.load_program(
-                    str(self.artifact), program_verification=portable_lib.Verification.InternalConsistency
+                    str(self.artifact), program_verification=executorch_internals.Verification.InternalConsistency
                 )
                 self.method = program.load_method("forward")
         except RuntimeError as error:
