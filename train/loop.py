@@ -98,7 +98,7 @@ class Trainer:
         teacher = self.objective.teacher.description if self.objective.teacher else None
         if teacher and self.recipe.patch % teacher.multiple:
             raise BurstportError(f"--patch must be a multiple of {teacher.multiple} for the teacher, {teacher.name}.")
-        chosen = {name: getattr(settings, name) for name in ("validation", "mix", "motion", "trajectory_share")}
+        chosen = {name: getattr(settings, name) for name in ("validation", "mix", "motion", "trajectory_share", "seed")}
         chosen["processes"] = Processes(self.accelerator.process_index, self.accelerator.num_processes)
         request = DataRequest(settings.data, network.description, self.recipe.patch, device, teacher=teacher, **chosen)
         self.engines = engines or open_engines(request)

@@ -60,6 +60,7 @@ class DataRequest:
     motion: Path | None = None  # homographies, which make `folder` one of tripod scenes
     trajectory_share: float = 0.5
     processes: Processes = Processes()  # noqa: RUF009 - a tuple
+    seed: int = 0  # for training examples that are prepared ahead
 
 
 class Engines(NamedTuple):

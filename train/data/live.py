@@ -91,7 +91,8 @@ class LivePairs:
         return crop
 
     def _prepare(self, path: Path) -> list[Example]:
-        rng = np.random.default_rng([zlib.crc32(path.name.encode(errors="replace")), self.files.index(path)])
+        seed = self.request.seed if self.varied else 0
+        rng = np.random.default_rng([zlib.crc32(path.name.encode(errors="replace")), self.files.index(path), seed])
         count = EXAMPLES_PER_FILE if self.varied else 2
         if path.is_dir():
             return list(self._examples(Clip(*read_live2k(path)), count, rng))
