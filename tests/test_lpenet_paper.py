@@ -6,7 +6,7 @@ import torch
 
 from burstport.errors import BurstportError
 from burstport.models import build_model, load_model
-from burstport.models.lpenet import matching, paper
+from burstport.models.lpenet import bands, matching, paper
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,19 @@ def test_matching_in_bands_finds_the_same_patches(monkeypatch):
     whole = matching.match_patches(frame, cover)
     monkeypatch.setattr(matching, "KEYS_AT_ONCE", 50)
     assert torch.equal(matching.match_patches(frame, cover), whole)
+
+
+@pytest.mark.parametrize("height", [256, 420])
+def test_bands_of_rows_make_the_same_picture(monkeypatch, height):
+    torch.manual_seed(0)
+    network, inputs = load_model("lpenet:paper"), (torch.rand(1, 9, 3, height // 2, 34), torch.rand(1, 3, height, 68))
+    calls = []
+    network.upsampler.register_forward_hook(lambda *_: calls.append(1))
+    with torch.no_grad():
+        whole = network(*inputs)
+        monkeypatch.setattr(bands, "BAND_PIXELS", 1)
+        torch.testing.assert_close(network(*inputs), whole, atol=1e-5, rtol=0)
+    assert len(calls) == 1 + height // 128
 
 
 def test_a_picture_matched_with_itself_is_fetched_unchanged():

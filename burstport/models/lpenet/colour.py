@@ -1,11 +1,14 @@
 """Guided colour modulation: the frame looks over the whole cover, and the answer scales its residual branches."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from burstport.models.blocks.attention import attend
 from burstport.models.blocks.layers import ChannelNorm, conv, simple_gate
+from burstport.models.lpenet.bands import in_bands
 
 
 def resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -24,7 +27,10 @@ class ColourGuide(nn.Module):
         """Two low-resolution feature maps -> β and γ, stacked as (B, 2C, *size)."""
         query, key, value = (x.flatten(2).mT for x in (self.query(frame), self.key(cover), self.value(cover)))
         attended = attend(query, key, value, self.heads).mT.reshape(frame.shape)
-        beta, gamma = self.maps(resized(self.process(self.out(attended)), size)).chunk(2, 1)
+        return in_bands(self._modulation, resized(self.process(self.out(attended)), size), halo=1)
+
+    def _modulation(self, x: Tensor) -> Tensor:
+        beta, gamma = self.maps(x).chunk(2, 1)
         return torch.cat([beta.tanh(), gamma.sigmoid()], 1)
 
 
@@ -40,9 +46,14 @@ class GuidedBlock(nn.Module):
         self.mix_out, self.feed_out = conv(channels, channels, 1), conv(channels, channels, 1)
 
     def forward(self, x: Tensor, guidance: Tensor) -> Tensor:
+        y = in_bands(self._mix, x, halo=1)
+        scale = self.channel_attention(y.mean((2, 3), keepdim=True)) if self.channel_attention is not None else None
+        return in_bands(partial(self._update, scale=scale), x, y, guidance, spare=y)
+
+    def _mix(self, x: Tensor) -> Tensor:
+        return simple_gate(self.depthwise(self.mix_in(self.mix_norm(x))))
+
+    def _update(self, x: Tensor, y: Tensor, guidance: Tensor, scale: Tensor | None) -> Tensor:
         beta, gamma = guidance.chunk(2, 1)
-        y = simple_gate(self.depthwise(self.mix_in(self.mix_norm(x))))
-        if self.channel_attention is not None:
-            y = y * self.channel_attention(y.mean((2, 3), keepdim=True))
-        x = x + beta * self.mix_out(y)
+        x = x + beta * self.mix_out(y if scale is None else y * scale)
         return x + gamma * self.feed_out(simple_gate(self.feed_in(self.feed_norm(x))))

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from burstport.models.blocks.layers import SqueezeExcite, conv
+from burstport.models.lpenet.bands import in_bands
 from burstport.models.lpenet.colour import resized
 
 
@@ -69,6 +70,9 @@ class SpatialAttention(nn.Module):
         coarse = act(self.coarse(act(self.coarse_mix(_pool(act(self.coarse_in(fine)))))))
         fine = act(self.fine(fine) + resized(coarse, fine.shape[-2:]))  # the same weights again, as published
         fine = resized(self.excite(fine), x.shape[-2:])
+        return in_bands(self._apply_mask, x, fine, halo=1)
+
+    def _apply_mask(self, x: Tensor, fine: Tensor) -> Tensor:
         return x * 2 * self.mask(fine).sigmoid() + self.bias(fine)
 
 
@@ -83,6 +87,9 @@ class TemporalSpatialFusion(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """(B, F, 3, H, W), with the target in the middle -> (B, C, H/2, W/2)."""
+        return self.spatial(in_bands(self._merge_frames, frames, stride=2, halo=6))
+
+    def _merge_frames(self, frames: Tensor) -> Tensor:
         batch, count = frames.shape[:2]
         x = act(self.head(F.pixel_unshuffle(frames.flatten(0, 1), 2)))
         embedded = F.normalize(self.embed(x), dim=1, eps=1e-6).flatten(2).unflatten(0, (batch, count))
@@ -98,4 +105,4 @@ class TemporalSpatialFusion(nn.Module):
             .transpose(1, 2)
             .reshape(batch, -1, *x.shape[-2:])
         )
-        return self.spatial(act(self.merge(x)))
+        return act(self.merge(x))

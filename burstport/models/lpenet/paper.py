@@ -13,6 +13,7 @@ from burstport.live.simulation import scene_clip
 from burstport.models.blocks.layers import ChannelNorm, ResidualBlock, conv
 from burstport.models.blocks.windows import from_windows, to_windows
 from burstport.models.lpenet.attention import SimilarWindowAttention, SwinLayer
+from burstport.models.lpenet.bands import in_bands
 from burstport.models.lpenet.colour import ColourGuide, GuidedBlock, resized
 from burstport.models.lpenet.fusion import TemporalSpatialFusion
 from burstport.models.lpenet.matching import fetch_patches, match_patches
@@ -49,11 +50,12 @@ class ColourModulation(nn.Module):
     def forward(self, fused: Tensor, cover: Tensor) -> tuple[Tensor, Tensor]:
         """The enhanced features, and the picture that the colour loss judges."""
         height, width = fused.shape[-2:]
-        fused, cover = _pad_to_windows(fused, "reflect"), _pad_to_windows(cover, "reflect")
-        guidance = self.guide(_reduced(fused, 8), _reduced(cover, 8), fused.shape[-2:])
-        x = start = self.intro(fused)
+        small = (_reduced(_pad_to_windows(each, "reflect"), 8) for each in (fused, cover))
+        start = in_bands(self.intro, _pad_to_windows(fused, "reflect"), halo=1)
+        x, guidance = start, self.guide(*small, start.shape[-2:])
         for block in self.blocks:
             x = block(x, guidance)
+        del guidance
         x = x + start
         return x[..., :height, :width], self.colour(x)[..., :height, :width]
 
@@ -76,11 +78,13 @@ class SwinGroup(nn.Module):
         for index, layer in enumerate(self.layers):
             if index % 2:
                 shift = WINDOW // 2
-                tokens, reals = (to_windows(each.roll((-shift, -shift), (2, 3)), WINDOW) for each in (x, real))
-                x = from_windows(_in_parts(layer, tokens, reals, mask), WINDOW, *size).roll((shift, shift), (2, 3))
+                x, reals = (to_windows(each.roll((-shift, -shift), (2, 3)), WINDOW) for each in (x, real))
+                x = _in_parts(layer, x, reals, mask)
+                x = from_windows(x, WINDOW, *size).roll((shift, shift), (2, 3))
             else:
-                x = from_windows(_in_parts(layer, to_windows(x, WINDOW), to_windows(real, WINDOW)), WINDOW, *size)
-        return start + self.embed(self.conv(x[..., :height, :width]))
+                x = to_windows(x, WINDOW)
+                x = from_windows(_in_parts(layer, x, to_windows(real, WINDOW)), WINDOW, *size)
+        return in_bands(lambda x, start: start + self.embed(self.conv(x)), x[..., :height, :width], start, halo=1)
 
 
 class PaperLPENet(Network):
@@ -111,11 +115,20 @@ class PaperLPENet(Network):
                 f"The cover is {width}×{height}. Pad it to sides that are multiples of 4, from {MIN_SIDE} up."
             )
         frames = resized(frames.flatten(0, 1), (height // 2, width // 2)).unflatten(0, frames.shape[:2])
-        features = self.encoder(cover)
-        enhanced, colour = self.modulation(self.fusion(frames), features)
+        # A 12 MP cover's feature maps take 0.4 GB each, so each is dropped as soon as it has served.
+        fused = self.fusion(frames)
+        del frames
+        features = in_bands(self.encoder, cover, stride=1, halo=32)
+        enhanced, colour = self.modulation(fused, features)
+        del fused
+        x = self._borrow_texture(enhanced, features)
+        del enhanced, features
+        return in_bands(lambda y, x: self.upsampler(self.after_swin(y) + x), self.swin(x), x, halo=4), colour
+
+    def _borrow_texture(self, enhanced: Tensor, features: Tensor) -> Tensor:
         matches = match_patches(_reduced(enhanced, 2).detach(), _reduced(features, 2).detach())
-        x = self.merge(torch.cat([self.transfer_texture(enhanced, fetch_patches(features, matches)), enhanced], 1))
-        return self.upsampler(self.after_swin(self.swin(x)) + x), colour
+        texture = in_bands(lambda x, found: self.transfer_texture(x, fetch_patches(features, found)), enhanced, matches)
+        return in_bands(lambda *both: self.merge(torch.cat(both, 1)), texture, enhanced, halo=1)
 
     def transfer_texture(self, enhanced: Tensor, matched: Tensor) -> Tensor:
         height, width = enhanced.shape[-2:]
