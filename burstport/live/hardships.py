@@ -12,8 +12,11 @@ from burstport.imaging import Size, blur, pixel_grid, ramp, resize, size_of
 class Hardships:
     """The default is none of them."""
 
-    defocus: float = 0.0  # of the video, as a σ in its own pixels
+    lens: float = 0.0  # σ in the cover's pixels of a blur that the truth has too: a phone's photo is soft at 100%
+    bokeh: float = 0.0  # the most that a layer is out of focus besides, which is no fault to mend either
+    defocus: float = 0.0  # of the video alone, as a σ in its own pixels
     smear: float = 0.0  # the typical length of a frame's motion blur, in video pixels
+    steadiness: float = 1.0  # multiplies the target's, since users choose a sharp frame
     pace: float = 1.0  # multiplies all motion between frames, as a low frame rate or a quick hand does
     flicker: float = 0.0  # of the exposure, from frame to frame
     clumping: float = 0.0  # σ in video pixels of the noise, which demosaicking spreads and colours
@@ -32,8 +35,11 @@ def draw_hardships(rng: np.random.Generator) -> Hardships:
         return rng.uniform(low, high) * (rng.random() < chance)
 
     return Hardships(
-        defocus=sometimes(0.75, 0.2, 0.85),
-        smear=sometimes(0.45, 0.5, 3) + sometimes(0.06, 3, 12),
+        lens=sometimes(0.88, 0.5, 1.7),
+        bokeh=sometimes(0.6, 1, 5),
+        defocus=sometimes(0.6, 0.2, 0.7),
+        smear=sometimes(0.5, 0.5, 4) + sometimes(0.05, 3, 12),
+        steadiness=rng.choice([0.2, 0.5, 1]),
         pace=1 + sometimes(0.5, 0, 3),
         flicker=sometimes(0.4, 0, 0.03),
         clumping=sometimes(0.8, 0.3, 1),

@@ -53,7 +53,7 @@ def simulate_clip(
         view = _view(
             size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), 1.5 * hardships.pace, 0.3 * hardships.pace
         )
-        frames.append(look(world.render(layers, grid(rows, columns), view, time * hardships.pace), rng))
+        frames.append(look(world.render(layers, grid(rows, columns), view, time * hardships.pace), time == 0, rng))
     clip = np.stack(frames)
     if codec is not None:
         from burstport.media.video_codec import compress
@@ -97,6 +97,10 @@ class _World:
             self.pictures.append(np.dstack([texture, np.clip(outline - distance, 0, 1)]).astype(np.float32))
             pace = rng.normal(0, rng.choice([0.3, 1.5, 3.0]) * min(1, min(size) / 512), 2).astype(np.float32)
             self.velocities.append(pace + smooth_noise(size, 48, 2, rng) * rng.uniform(0, 0.4))
+        if hardships.lens or hardships.bokeh:
+            depths = hardships.bokeh * rng.random(len(self.pictures)) * (rng.random(len(self.pictures)) < 0.5)
+            sigmas = np.hypot(max(hardships.lens, 0.1), depths)
+            self.pictures = [blur(picture, sigma) for picture, sigma in zip(self.pictures, sigmas, strict=True)]
 
     def layers(self, softness: float) -> list[np.ndarray]:
         return [blur(picture, softness) if softness else picture for picture in self.pictures]
@@ -125,12 +129,14 @@ class _VideoLook:
         self.noise, self.shake = np.exp(rng.uniform(np.log(0.003), np.log(0.03))), rng.choice([0, 0.5, 1.0])
         self.reach, self.denoising = rng.uniform(2, 8), rng.uniform(0.01, 0.05) * (rng.random() < 0.35)
 
-    def __call__(self, picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def __call__(self, picture: np.ndarray, is_target: bool, rng: np.random.Generator) -> np.ndarray:
+        steadiness = self.hardships.steadiness if is_target else 1
         if self.shake:
-            across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6, 2))
+            across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6 * steadiness, 2))
             picture = cv2.GaussianBlur(picture, (0, 0), across, sigmaY=down)
         if self.hardships.smear:
-            picture = smeared(picture, self.hardships.smear * rng.lognormal(0, 0.6), rng.normal(self.heading, 0.6))
+            length = self.hardships.smear * steadiness * rng.lognormal(0, 0.6)
+            picture = smeared(picture, length, rng.normal(self.heading, 0.6))
         if self.hardships.flicker:
             picture = picture * np.float32(rng.lognormal(0, self.hardships.flicker))
         picture = picture + self._noise(size_of(picture), rng) * np.float32(self.noise)
