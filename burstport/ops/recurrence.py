@@ -76,7 +76,8 @@ def recurrence(
     if lanes > 1:
         elapsed = list(itertools.accumulate(deltas))
         start = None if initial is None else initial.reshape(sequences, width, state).mT.reshape(sequences, 1, -1)
-        incoming, h = _scan_lanes(*(x.reshape(sequences, lanes, -1) for x in (h, decay_over(elapsed[-1]))), start)
+        totals, lane_decays = (x.reshape(sequences, lanes, -1) for x in (h, decay_over(elapsed[-1])))
+        incoming, h = _scan_lanes(totals, lane_decays, start)
         carried = incoming = by_lane(incoming.reshape(sequences, lanes, state, width))
         for step in range(steps):
             carried = decays[step - 1] * carried if step and keep_decays else decay_over(elapsed[step]) * incoming

@@ -171,7 +171,7 @@ def _operands(node: Node) -> list[Node]:
 
 def _results(node: Node) -> list[Any]:
     """The positions of the results that are used, or [None] for an operator with one result."""
-    return [None] if isinstance(node.meta["val"], Tensor) else sorted({user.args[1] for user in node.users})  # type: ignore[type-var]
+    return [None] if isinstance(node.meta["val"], Tensor) else sorted({user.args[1] for user in node.users})
 
 
 def _call(node: Node) -> Hashable:
@@ -223,7 +223,6 @@ class WithoutRetracing(ExportPass):
         return PassResult(graph_module, True)
 
 
-@functools.cache
 def without_retracing(step: Any) -> Any:
     """The class of pass `step`, based on `WithoutRetracing` unless it does its work while tracing."""
     edits_in_place = step.call_operator is ExportPass.call_operator and step.call is not ExportPass.call
