@@ -18,6 +18,7 @@ from burstport.runtime import load
 
 torch.manual_seed(0)
 PICTURE = torch.randn(2, 4, 6, 12)
+FILTERS = torch.linspace(-1, 1, 36).view(4, 1, 3, 3)
 KEEP = torch.ones(6, 6, dtype=torch.bool).triu()
 WEIGHT = torch.randn(5, 6)
 
@@ -56,6 +57,10 @@ CASES = {
     "extreme": lambda x: x.amax((1, 2)) + x[:, :3].min(1)[0][:, 0],
     "adaptive-max": lambda x: F.adaptive_max_pool2d(x, (3, 4)),
     "planar-broadcast": lambda x: x[:1, 1:2] - x,
+    "planar-channels": lambda x: torch.cat([x[:, 2:], x[:, :1]], 1),
+    "batch-as-channels pooled": lambda x: F.avg_pool2d(x, 2),
+    "batch-as-channels enlarged": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+    "batch-as-channels filtered": lambda x: F.conv2d(x, FILTERS.to(x), FILTERS[:, 0, 0, 1].to(x), 2, 1, groups=4),
     "select": lambda x: x[:, -1],
     "split": lambda x: x.split([1, 3], 1)[1],
     "strided-slice": lambda x: x[:, 1::2, -5:, 2:100:3],

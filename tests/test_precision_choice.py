@@ -109,6 +109,13 @@ def test_fp16_survives_a_hand_written_norm_and_large_values():
     np.testing.assert_allclose(run(plan.simulation, inputs[0])[0], run(module, inputs[0])[0], atol=0.02)
 
 
+def test_a_small_layer_between_int8_layers_is_int8_too():
+    layers = [conv(3, 32), conv(32, 32), conv(32, 8, 1), conv(8, 32), conv(32, 32), conv(32, 8, 1)]
+    module = nn.Sequential(*(part for layer in layers for part in (layer, nn.ReLU())))
+    found = layer_precisions(summary_of(decide(module, "int8", pictures(), kind="tensor")))
+    assert found["4"] == "int8" and found["10"] != "int8"
+
+
 def test_a_quiet_channel_beside_a_loud_one_keeps_its_precision():
     class Uneven(nn.Module):
         def __init__(self):

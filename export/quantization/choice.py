@@ -1,6 +1,7 @@
 """Choosing which layers to quantize, from their sizes and the target's kernels, before anything is measured."""
 
 import itertools
+from collections.abc import Collection
 from typing import Any
 
 from torch.fx import GraphModule, Node
@@ -12,6 +13,7 @@ from ..lowerings import Lowering, matmul
 from .capabilities import QuantCapabilities
 from .keep_fp32 import find_last_layers
 from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, numel, source_of, weight_of
+from .region import RELU, find_region
 from .tags import why_protected
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
@@ -30,6 +32,8 @@ def choose_int8(program: GraphModule, precision: str, capabilities: QuantCapabil
     last = find_last_layers(program)
     able = [x for x in free if precision == "int8" and x not in last and capabilities.has_int8_kernel(x)]
     chosen = {x: "int8" for x in able if _int8_is_faster(x, work)}
+    small = [x for x in able if x not in chosen and x.target is not DEFORM_CONV]
+    chosen |= dict.fromkeys(_enclosed(program, small, chosen, capabilities), "int8")
 
     rest = [x for x in free if x not in chosen and takes_int8_weights(x, capabilities)]
     rest.sort(key=lambda x: numel(weight_of(x)))
@@ -62,6 +66,18 @@ def _has_channel_scales(layer: Node) -> bool:
 def _int8_is_faster(layer: Node, all_work: int) -> bool:
     work, moved = multiply_adds(layer), numel(layer) + numel(source_of(layer))
     return layer.target is not DEFORM_CONV and work >= max(MIN_WORK_PER_VALUE * moved, MIN_SHARE_OF_WORK * all_work)
+
+
+def _enclosed(
+    program: GraphModule, small: list[Node], chosen: Collection[Node], capabilities: QuantCapabilities
+) -> list[Node]:
+    """The `small` layers that read from the int8 region and write into it, and so have no conversions to pay for."""
+    region = find_region(program, chosen, capabilities)
+
+    def readers(layer: Node) -> list[Node]:
+        return [reader for user in layer.users for reader in (user.users if user.target is RELU else [user])]
+
+    return [x for x in small if source_of(x) in region.writes and all(user in region.reads for user in readers(x))]
 
 
 def _fold_batch_norm(node: Node) -> list[Node] | None:
