@@ -15,7 +15,7 @@ from burstport.export.graph import DEFORM_CONV, SCAN, calls
 from burstport.export.tile_size import with_tile
 from burstport.models import MODELS, build_model, load_model, mfsr_gan, save_weights
 from burstport.models.blocks.bayer import Demosaic
-from burstport.models.blocks.merge import Observed, SubpixelMerge
+from burstport.models.blocks.merge import SubpixelMerge
 from burstport.models.blocks.state_space import MultiScan
 from burstport.models.catalogue import SHIPPED
 from burstport.models.shapes import Shape
@@ -67,11 +67,11 @@ def test_padding_a_short_burst_changes_nothing(name):
 @torch.no_grad()
 def test_shipped_weights_trust_still_frames_and_reject_another_scene(name):
     network, seen = small(name), []
-    network.pyramid.register_forward_hook(lambda _, __, output: seen.append(output[:, 2].median(2)[0].median(1)[0]))
+    network.pyramid.register_forward_hook(lambda _, __, output: seen.append(output[0][:, 0].median(2)[0].median(1)[0]))
     frames, motion, statistics = network.example_inputs(Scene(1))
     frames[:, 1] = network.example_inputs(Scene(2))[0][:, 0]
     network(frames, motion, statistics)
-    assert seen[0][1] < 0.05 < 0.5 < seen[0][2:].min()
+    assert seen[0][1] < 0.05 < 0.95 < seen[0][2:].min()
 
 
 @pytest.mark.parametrize("scale", [1, 2, 4])
@@ -134,8 +134,8 @@ def test_preconditioning_fits_the_samples_closer_with_each_step(seed):
     misfits = []
     for steps in (1, 2, 3):
         merged = SubpixelMerge(4, 1, steps)(detail, position, torch.ones(1, 8, 1, 4, 4), torch.zeros(1, 3))
-        misfits.append((merged.slots[:, :1] @ merged.basis.mT - detail[0, :, 0].flatten(1).T[:, None]).norm())
-        assert torch.linalg.eigvalsh(Observed.of(merged).response).max() < 1.15
+        misfits.append((merged.slots[:, :1] @ merged.basis - detail[0, :, 0].flatten(1).T[:, None]).norm())
+        assert torch.linalg.eigvalsh(merged.basis @ merged.shares).max() < 1.15
     assert misfits[2] < misfits[1] < misfits[0] and misfits[1] < 0.25 * detail[:, :, 0].norm()
 
 

@@ -32,6 +32,8 @@ BORDER_WEIGHT = 0.25  # not 0: at a photo's own edge there is no halo, and the b
 MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
 TEACHER_SHARE = 0.5
+SEAM_WEIGHT = 5
+DISTRUST_WEIGHT = 0.001  # so that a frame loses weight only where that clearly mends the picture
 FLOW_WEIGHT = 0.01  # per sensor pixel, which puts it near the L1 loss
 
 Terms = dict[str, Tensor]
@@ -93,11 +95,33 @@ class RawObjective(Objective):
         return linear_light_loss(picture, target, weight / weight.mean())
 
     def forward(self, batch: Batch) -> Terms:
+        if self.description.registered:
+            picture, trust = self.run(self.network.training_outputs, *batch.inputs)  # type: ignore[arg-type]
+            terms = self.fidelity(picture, batch) | {"distrust": DISTRUST_WEIGHT * (1 - trust.mean())}
+            return terms | self.seam(picture, *batch.inputs)
         picture = self.run(self.network, *batch.inputs)
         terms = self.fidelity(picture, batch)
         if self.defaults.ms_ssim:
             terms["ms-ssim"] = MS_SSIM_WEIGHT * ms_ssim_loss(*_comparable(picture, batch))
         return terms
+
+    def seam(self, picture: Tensor, frames: Tensor, motion: Tensor, statistics: Tensor) -> Terms:
+        """How a cut changes the picture just past the halo. It teaches the network not to reach further than that.
+
+        The first example loses its top and left, and the last its bottom and right.
+        """
+        cut, halo, zoom = self.description.multiple, self.description.halo, 2 * self.description.scale
+        if frames.shape[-1] <= cut + halo:
+            return {}
+
+        def cropped(x: Tensor, by: int) -> Tensor:
+            return torch.stack([x[0, ..., by:, by:], x[-1, ..., :-by, :-by]])
+
+        tiles = self.run(
+            self.network, cropped(frames, cut), cropped(motion, cut), torch.stack([statistics[0], statistics[-1]])
+        )
+        kept, whole = cropped(tiles, halo * zoom), cropped(picture, (cut + halo) * zoom)
+        return {"seam": SEAM_WEIGHT * linear_light_loss(kept, whole, kept.new_ones(()))}
 
 
 class AdversarialObjective(RawObjective):

@@ -1,4 +1,4 @@
-"""Adam alone, or SOAP or Muon for the weight matrices with Adam for the rest, under one cosine schedule."""
+"""Adam alone, or SOAP or Muon for the weight matrices with Adam for the rest, under one schedule."""
 
 import math
 from collections.abc import Iterator
@@ -41,7 +41,8 @@ class Optimizers:
         """Update the weights, `progress` of the way through the run, and return Adam's learning rate."""
         warm = min(1.0, max((step + 1) / WARM_UP_STEPS, progress * 10))
         floor = self.recipe.final_lr
-        rate = self.recipe.lr * warm * (floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2)
+        left = 1 - progress if self.recipe.optimizer == "soap" else (1 + math.cos(math.pi * progress)) / 2
+        rate = self.recipe.lr * warm * (floor + (1 - floor) * left)
         for weight, matrix in self.matrices.items():
             matrix.grad = None if weight.grad is None else _as_matrix(weight.grad)
         for optimizer, factor in self.parts:

@@ -33,7 +33,7 @@ class Defaults:
 
 
 _SMALL_RAW = Defaults(
-    Recipe(steps=50_000, batch=4, patch=32, lr=5e-3, final_lr=0.01, optimizer="soap"),
+    Recipe(steps=50_000, batch=4, patch=32, lr=6e-3, final_lr=0.01, optimizer="soap"),
     {"adversarial": Recipe(steps=20_000, batch=4, patch=32, lr=2e-4, final_lr=0.01, optimizer="adam")},
     fine_tuning=0.2,
     plain_l1=False,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-BETAS = (0.95, 0.99)
+BETAS = (0.8, 0.95)
 REFRESH_STEPS = 20  # between updates of the eigenbases, which are the only times that a GPU is waited for
 EARLY_REFRESHES = 9  # the first steps each have one, while the covariances are still taking shape
 MAX_FACTOR_SIDE = 1024  # a longer axis is left unrotated

@@ -1,6 +1,7 @@
 """MCA-SSM: ×4 from 14 RAW frames, with multi-cross attention and a state-space decoder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from burstport.models.blocks.bayer import Demosaic
 from burstport.models.blocks.cross_attention import MultiCrossAttention
 from burstport.models.blocks.layers import ResidualBlock, base_frame, conv, upsample, zeroed
 from burstport.models.blocks.pyramid import FRAME_WIDTH
-from burstport.models.blocks.restoration import DenseBlock
+from burstport.models.blocks.restoration import StaggeredDenseBlock
 from burstport.models.blocks.state_space import StateSpaceBlock
 from burstport.models.network import Network
 from burstport.models.raw import RawNetwork
@@ -27,8 +28,8 @@ DESCRIPTIONS = {
     "tiny": Description("mca-ssm", "tiny", "raw-burst", 14, 4, multiple=16, tile=32, halo=0, registered=True),
 }
 SHAPES = {
-    "mobile": Shape(width=64, hidden=(32, 16), slots=4, halo=24, scan_width=32),
-    "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8, scan_width=8),
+    "mobile": Shape(width=64, hidden=(112, 112, 112), slots=5, halo=12, tile=144, window=2, scan_width=32),
+    "tiny": Shape(width=16, hidden=(8, 8), slots=2, halo=8, scan_width=8),
 }
 FIRST_SHAPES = {
     "mobile": first_shape(width=64, hidden=(64, 64, 64), slots=4, halo=24, scan_width=32),
@@ -40,8 +41,9 @@ def build(preset: str, shape: Shape | None = None) -> Network:
     if preset == "paper":
         return MCASSM(DESCRIPTIONS[preset])
     shape = shape or SHAPES[preset]
-    encoder = MultiCrossAttention(FRAME_WIDTH, heads=1, window=4, frame_weight=1, summary_size=STATISTICS)
-    return RegisteredBurstNetwork(DESCRIPTIONS[preset], shape, encoder, StateSpaceTrunk(shape))
+    encoder = MultiCrossAttention(FRAME_WIDTH, 1, shape.window, frame_weight=1, summary_size=STATISTICS)
+    description = replace(DESCRIPTIONS[preset], multiple=4 * shape.window)
+    return RegisteredBurstNetwork(description, shape, encoder, StateSpaceTrunk(shape))
 
 
 class StateSpaceTrunk(nn.Module):
@@ -65,9 +67,9 @@ class StateSpaceTrunk(nn.Module):
 
 
 def _local_blocks(shape: Shape) -> Iterator[nn.Module]:
-    """With checks, a dense block before each and after the last. Without, a residual block for each hidden width."""
-    if shape.checks:
-        return (DenseBlock(shape.width, shape.hidden, fuse_kernel=1, slope=0, scale=1) for _ in range(shape.checks + 1))
+    """A residual block for each hidden width."""
+    if shape.staggered:
+        return (StaggeredDenseBlock(shape.width, [hidden]) for hidden in shape.hidden)
     return (ResidualBlock(shape.width, hidden) for hidden in shape.hidden)
 
 

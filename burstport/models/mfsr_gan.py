@@ -1,5 +1,7 @@
 """MFSR-GAN: ×2 from 8 RAW frames, with the base frame emphasized against ghosting."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,7 +12,7 @@ from burstport.models.blocks.alignment import DeformableAlignment
 from burstport.models.blocks.bayer import Demosaic
 from burstport.models.blocks.layers import SqueezeExcite, base_frame, conv, upsample
 from burstport.models.blocks.pyramid import FRAME_WIDTH
-from burstport.models.blocks.restoration import RRDB, MultiFrameAttention
+from burstport.models.blocks.restoration import RRDB, DenseBlock, MultiFrameAttention, StaggeredDenseBlock
 from burstport.models.network import Network
 from burstport.models.raw import RawNetwork
 from burstport.models.registered import Check, RegisteredBurstNetwork
@@ -22,8 +24,8 @@ DESCRIPTIONS = {
     "tiny": Description("mfsr-gan", "tiny", "raw-burst", 8, 2, multiple=8, tile=40, halo=0, registered=True),
 }
 SHAPES = {
-    "mobile": Shape(width=48, hidden=(32, 16), slots=4, halo=16),
-    "tiny": Shape(width=16, hidden=(8,), slots=2, halo=8),
+    "mobile": Shape(width=48, hidden=(96, 16), slots=4, halo=12, tile=192),
+    "tiny": Shape(width=16, hidden=(8, 4), slots=2, halo=8),
 }
 FIRST_SHAPES = {
     "mobile": first_shape(width=64, hidden=(32, 32), slots=4, halo=16, head_kernel=3, colour_difference=True),
@@ -44,7 +46,8 @@ class DenseTrunk(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.rrdb = RRDB(shape.width, shape.hidden, fuse_kernel=1, slope=0, scale=1)
+        block = StaggeredDenseBlock if shape.staggered else partial(DenseBlock, fuse_kernel=1, slope=0, scale=1)
+        self.rrdb = RRDB(partial(block, shape.width, shape.hidden), scale=1)
 
     def forward(self, x: Tensor, summary: Tensor, check: Check) -> Tensor:
         y = x
@@ -92,7 +95,7 @@ class MFSRGAN(RawNetwork):
             conv(width, burst_width),
             SqueezeExcite(burst_width, burst_width // 16),
         )
-        self.reconstruct = RRDB(width, [width // 2] * 4)
+        self.reconstruct = RRDB(partial(DenseBlock, width, [width // 2] * 4, fuse_kernel=3, slope=0.2, scale=0.2), 0.2)
         self.fuse = conv(burst_width, width, 1)
         self.finish = nn.Sequential(
             conv(width, width), nn.LeakyReLU(0.2), conv(width, width), nn.LeakyReLU(0.2), conv(width, 3)

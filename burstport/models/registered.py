@@ -19,8 +19,8 @@ from torch.nn import functional as F
 from burstport.burst.statistics import STATISTICS
 from burstport.description import Description
 from burstport.models.blocks.bayer import Demosaic
-from burstport.models.blocks.layers import SqueezeExcite, conv, for_each_frame, upsample, zeroed
-from burstport.models.blocks.merge import PLANES, DataCheck, Observed, SubpixelMerge, from_blocks
+from burstport.models.blocks.layers import SqueezeExcite, conv, for_each_frame, repeat_edges, upsample, zeroed
+from burstport.models.blocks.merge import DataCheck, SubpixelMerge, from_blocks
 from burstport.models.blocks.pyramid import AlignmentPyramid
 from burstport.models.raw import RawNetwork
 from burstport.models.shapes import Shape
@@ -40,11 +40,11 @@ class RegisteredBurstNetwork(RawNetwork):
     def __init__(self, description: Description, shape: Shape, encoder: nn.Module, trunk: nn.Module) -> None:
         """`encoder` takes each frame's features and the picture's summary; `trunk` the burst's, and a `Check` too."""
         super().__init__()
-        self.description, self.shape = replace(description, halo=shape.halo), shape
+        self.description, self.shape = replace(description, tile=shape.tile or description.tile, halo=shape.halo), shape
         self.pyramid = AlignmentPyramid(encoder, shape.deformable_levels)
         self.merge = SubpixelMerge(shape.slots, shape.block, shape.preconditioning)
-        self.fuse = conv(PLANES * shape.slots**2, shape.width, 1)
-        self.ghosting_skip = conv(8, shape.width)
+        self.fuse = conv(self.merge.planes * shape.slots**2, shape.width, 1)
+        self.ghosting_skip = conv(8, shape.width, 1 if shape.staggered else 3)
         self.enrich = SqueezeExcite(shape.width, 16, STATISTICS)
         self.trunk = trunk
         self.checks = nn.ModuleList(DataCheck(shape.width, shape.slots, shape.block) for _ in range(shape.checks))
@@ -55,8 +55,11 @@ class RegisteredBurstNetwork(RawNetwork):
 
     def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> Tensor:
         """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
-        batch, count, _, height, width = frames.shape
-        summary, block = statistics.reshape(batch, STATISTICS, 1, 1), self.shape.block
+        return self.training_outputs(frames, motion, statistics)[0]
+
+    def training_outputs(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> tuple[Tensor, Tensor]:
+        """The picture, and the trust in each frame, (B·F, 1, h, w)."""
+        summary = statistics.reshape(len(frames), STATISTICS, 1, 1)
         with without_autocast(frames):
             knee = _knee(summary)
             if self.shape.logarithmic:
@@ -64,40 +67,47 @@ class RegisteredBurstNetwork(RawNetwork):
             level = self._blurred(frames[:, 0])
             unit = 1 / (13 * (knee + 0.2)) if self.shape.logarithmic else _shot_noise_unit(level)
             detail = (frames - level[:, None]) / unit[:, None]
-            flow, present = motion.flatten(0, 1).split([2, 1], 1)
-            flow = flow.clamp(-0.5, 0.5)
-            block_flow = F.avg_pool2d(flow, 2)
 
-        judged = self.pyramid(detail.flatten(0, 1), block_flow, for_each_frame(summary, count), count)
+        position, weight, trust = self._register(detail, motion, summary)
         with without_autocast(frames):
-            judged = judged.to(frames.dtype)
-            if block == 1:
-                judged = upsample(judged)
-            else:
-                flow, present = block_flow, F.avg_pool2d(present, 2) * _is_steady(flow, block_flow)
-            correction, trust = judged.split([2, 1], 1)
-            position, weight = (
-                each.unflatten(0, (batch, count)) for each in (flow + correction.flip(1), present * trust)
-            )
             if self.shape.merged_skip:
-                level = self._blurred(_weighted_mean(frames, weight))
-                detail = (frames - level[:, None]) / unit[:, None]
+                first_level, level = level, self._blurred(level + unit * _weighted_mean(detail, weight))
+                detail = detail + ((first_level - level) / unit)[:, None]
             merged = self.merge(detail, position, weight, statistics)
-            observed = Observed.of(merged) if self.checks else None
-            skip = self.demosaic(level)
+            slots = from_blocks(merged.slots, self.shape.block, *frames.shape[-2:])
 
         def check(stage: int, x: Tensor) -> Tensor:
-            return self.checks[stage - 1](x, observed) if stage <= len(self.checks) else x
+            return self.checks[stage - 1](x, merged) if stage <= len(self.checks) else x
 
         context = torch.cat([detail[:, 0], level / (level.abs() + 12 * unit)], 1)
-        x = self.fuse(from_blocks(merged.slots, block, height, width)) + self.ghosting_skip(context)
-        picture = skip + self.head(self.trunk(self.enrich(x, summary), summary, check)) * unit
+        x = self.trunk(self.enrich(self.fuse(slots) + self.ghosting_skip(context), summary), summary, check)
+        with without_autocast(frames):
+            skip = self.demosaic(level + knee.log() if self.shape.logarithmic else level)
         if self.shape.logarithmic:
-            picture = (torch.exp(picture.clamp(max=MAX_LOG_LIGHT)) - 1) * knee
-        return F.pixel_shuffle(picture, 2 * self.description.scale)
+            # Each step on the full picture costs time, and in fp16 accuracy, so the scalings come before it.
+            picture = torch.exp((skip + self.head(x * unit.to(x.dtype))).clamp(max=MAX_LOG_LIGHT)) - knee
+        else:
+            picture = skip + self.head(x) * unit
+        return F.pixel_shuffle(picture, 2 * self.description.scale), trust
+
+    def _register(self, detail: Tensor, motion: Tensor, summary: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each block of each frame: its position in the cell, its weight in the merge, and the trust in it."""
+        flow, present = motion.flatten(0, 1).split([2, 1], 1)
+        flow, count = flow.clamp(-0.5, 0.5), detail.shape[1]
+        block_flow = F.avg_pool2d(flow, 2)
+        trust, correction = self.pyramid(detail.flatten(0, 1), block_flow, for_each_frame(summary, count), count)
+        with without_autocast(detail):
+            trust = trust.to(detail.dtype)
+            if self.shape.block == 1:
+                position, weight = flow, present * upsample(trust)
+            else:
+                position, weight = block_flow, F.avg_pool2d(present, 2) * _is_steady(flow, block_flow) * trust
+            if correction is not None:
+                position = position + upsample(correction.to(detail.dtype), 2 // self.shape.block).flip(1)
+        return position.unflatten(0, detail.shape[:2]), weight.unflatten(0, detail.shape[:2]), trust
 
     def _blurred(self, planes: Tensor) -> Tensor:
-        return F.conv2d(F.pad(planes, [1] * 4, mode="replicate"), self.blur, groups=4)
+        return F.conv2d(repeat_edges(planes, 1), self.blur, groups=4)
 
 
 def _knee(summary: Tensor) -> Tensor:

@@ -15,11 +15,14 @@ class Shape:
     hidden: Annotated[tuple[Channels, ...], Field(min_length=1, max_length=8)]  # of each layer or block inside it
     slots: Annotated[int, Field(ge=2, le=8)]  # along each side of a cell, in the merge
     halo: Annotated[int, Field(ge=0, le=64)]
+    tile: Annotated[int, Field(ge=16, le=512, multiple_of=8)] | None = None  # if not the preset's
+    window: Literal[2, 4] = 4  # of MCA-SSM's attention, at a quarter of the cells
     scan_width: Channels | None = None
     head_kernel: Literal[1, 3] = 1
+    staggered: bool = True  # the trunk's kernels are 2×2, and not 3×3
     block: Literal[1, 2] = 2  # side of the square of cells that share one motion and one weight
     preconditioning: Annotated[int, Field(ge=0, le=4)] = 2  # Newton-Schulz steps in the merge
-    checks: Literal[0, 1, 2] = 2  # times that the estimate is compared with the samples
+    checks: Literal[0, 1, 2] = 1  # times that the estimate is compared with the samples
     deformable_levels: Literal[2, 3] = 2  # with 2, the finest level is aligned by the base frame's gradient
     logarithmic: bool = True  # works on the logarithm of light
     merged_skip: bool = True  # the skip to the output starts from all trusted frames, and not the base frame alone
@@ -29,4 +32,4 @@ class Shape:
 def first_shape(**sizes: Any) -> Shape:
     """What a checkpoint of format 1 has, whose header names no shape."""
     plain: dict[str, Any] = {"logarithmic": False, "merged_skip": False, "preconditioning": 0, "checks": 0}
-    return Shape(block=1, deformable_levels=3, **plain, **sizes)
+    return Shape(block=1, deformable_levels=3, staggered=False, **plain, **sizes)

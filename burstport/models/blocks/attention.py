@@ -25,7 +25,7 @@ class CrossWindowAttention(nn.Module):
 
     def __init__(self, channels: int, heads: int, window: int, overlap: float = 0.5) -> None:
         super().__init__()
-        self.heads, self.window, self.margin = heads, window, int(window * overlap / 2)
+        self.heads, self.window, self.margin = heads, window, max(1, int(window * overlap / 2))
         key_window = window + 2 * self.margin
         self.query = nn.Conv2d(channels, channels, 1)
         self.key_value = nn.Conv2d(channels, 2 * channels, 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from burstport.models.blocks.layers import upsample
+from burstport.models.blocks.layers import repeat_edges, upsample
 
 
 def demosaic(planes: Tensor, colour_difference: bool = True) -> Tensor:
@@ -43,4 +43,4 @@ class Demosaic(nn.Module):
         self.register_buffer("kernel", kernel.contiguous(), persistent=False)
 
     def forward(self, planes: Tensor) -> Tensor:
-        return F.conv2d(F.pad(planes, [self.radius] * 4, mode="replicate"), self.kernel)
+        return F.conv2d(repeat_edges(planes, self.radius), self.kernel)

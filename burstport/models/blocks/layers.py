@@ -21,6 +21,14 @@ def upsample(x: Tensor, factor: int = 2) -> Tensor:
     return F.interpolate(x, scale_factor=factor, mode="bilinear", align_corners=False)
 
 
+def repeat_edges(x: Tensor, count: int) -> Tensor:
+    """Pad with copies of the border. Where a gradient flows it concatenates, since Inductor's for `F.pad` crashes."""
+    if not (x.requires_grad and torch.compiler.is_dynamo_compiling()):
+        return F.pad(x, [count] * 4, mode="replicate")
+    x = torch.cat([*[x[..., :1]] * count, x, *[x[..., -1:]] * count], -1)
+    return torch.cat([*[x[..., :1, :]] * count, x, *[x[..., -1:, :]] * count], -2)
+
+
 def simple_gate(x: Tensor) -> Tensor:
     """NAFNet's activation: the product of the channel halves."""
     first, second = x.chunk(2, 1)

@@ -14,8 +14,7 @@ from burstport.burst.statistics import STATISTICS
 from burstport.models.blocks.layers import conv
 from burstport.ops.precision import without_autocast
 
-PLANES = 5  # the four colours, and a plane of ones that becomes each slot's coverage
-BASIS_REACH, BASIS_SIGMA = 0.42, 0.23  # cells
+BASIS_INSET, BASIS_SIGMA = 0.32, 0.84  # in slots: of the outermost centres from the cell's edge, and of each Gaussian
 REGULARIZATION = 0.3
 
 
@@ -34,17 +33,23 @@ def from_blocks(x: Tensor, block: int, height: int, width: int) -> Tensor:
 
 
 class Merged(NamedTuple):
-    slots: Tensor  # (blocks, block²·PLANES, slots²)
-    basis: Tensor  # (blocks, frames, slots²): reads each frame's sample from the slots
+    samples: Tensor  # (blocks, block²·planes, frames)
+    basis: Tensor  # (blocks, slots², frames): reads each frame's sample from the slots
     shares: Tensor  # (blocks, frames, slots²): what each frame's sample adds to the slots
+
+    @property
+    def slots(self) -> Tensor:
+        """(blocks, block²·planes, slots²)."""
+        return self.samples @ self.shares
 
 
 class SubpixelMerge(nn.Module):
     """Attention over the frames, with one query for each of `slots`² positions inside a cell.
 
     Nothing is interpolated, so aliased detail survives, and any number of frames will do. Without `preconditioning`,
-    a slot is the weighted sum of the samples near it. With it, the slots approach the regularized least-squares fit to
-    the samples, so that frames which land close together count once, and their difference counts as detail.
+    a slot is the weighted sum of the samples near it, and a fifth plane holds each slot's coverage. With it, the slots
+    approach the regularized least-squares fit to the samples, so that frames which land close together count once, and
+    their difference counts as detail.
     """
 
     nearness: Tensor
@@ -53,9 +58,9 @@ class SubpixelMerge(nn.Module):
     def __init__(self, slots: int, block: int = 1, preconditioning: int = 0) -> None:
         super().__init__()
         self.block, self.preconditioning = block, preconditioning
-        reach, sharpness = (
-            (BASIS_REACH, 0.5 / BASIS_SIGMA**2) if preconditioning else (0.5 - 0.5 / slots, 2.5 * slots**2)
-        )
+        self.planes = 4 if preconditioning else 5
+        inset, sharpness = (BASIS_INSET, 0.5 / BASIS_SIGMA**2) if preconditioning else (0.5, 2.5)
+        reach, sharpness = 0.5 - inset / slots, sharpness * slots**2
         centres = torch.cartesian_prod(*[torch.linspace(-reach, reach, slots)] * 2)
         # −|position − centre|², expanded into terms that are linear in (x, y, x², y², 1).
         terms = torch.cat([2 * centres, -torch.ones_like(centres), -centres.square().sum(1, keepdim=True)], 1)
@@ -72,14 +77,15 @@ class SubpixelMerge(nn.Module):
     def forward(self, detail: Tensor, position: Tensor, weight: Tensor, statistics: Tensor) -> Merged:
         """Detail (B, F, 4, H, W), and each block's position (B, F, 2, h, w) and weight (B, F, 1, h, w)."""
         batch, frames, _, height, width = detail.shape
-        planes = F.pad(detail.flatten(0, 1), (0, 0, 0, 0, 0, 1), value=1).unflatten(0, (batch, frames))
-        planes = planes.transpose(1, 2).reshape(batch, -1, height, width)
-        samples = to_blocks(planes, self.block).reshape(-1, self.block**2 * PLANES, frames)
+        if not self.preconditioning:
+            detail = F.pad(detail.flatten(0, 1), (0, 0, 0, 0, 0, 1), value=1).unflatten(0, (batch, frames))
+        planes = detail.transpose(1, 2).reshape(batch, -1, height, width)
+        samples = to_blocks(planes, self.block).reshape(-1, self.block**2 * self.planes, frames)
         terms = _by_block(torch.cat([position, position * position], 2))
         basis = torch.exp(F.linear(terms, self.nearness[:, :4], self.nearness[:, 4]))
         if not self.preconditioning:
             shares = basis * _by_block(weight * (8 / (weight.sum(1, keepdim=True) + 2)))
-            return Merged(samples @ shares, basis, shares)
+            return Merged(samples, basis.transpose(1, 2), shares)
 
         basis, weight = F.linear(basis, self.whitening), _by_block(weight)
         transposed = basis.transpose(1, 2)
@@ -88,23 +94,12 @@ class SubpixelMerge(nn.Module):
         weight = weight / (REGULARIZATION + overlap @ weight)
         step = 2 * torch.sigmoid(self.step(statistics))[..., None]
         step = step if batch == 1 else step.repeat_interleave(len(basis) // batch, 0)
-        shares = basis * weight
-        for _ in range(self.preconditioning):
-            shares = shares * (1 + step) - ((shares @ transposed) * step) @ shares
-        return Merged(samples @ shares, basis, shares)
-
-
-class Observed(NamedTuple):
-    """What `DataCheck` compares an estimate with."""
-
-    slots: Tensor  # (blocks, block²·4, slots²): the merge of the real samples
-    response: Tensor  # (blocks, slots², slots²): sampling an estimate where the frames did, and merging that
-
-    @classmethod
-    def of(cls, merged: Merged) -> "Observed":
-        count = merged.slots.shape[2]
-        colours = merged.slots.reshape(-1, PLANES * count)[:, : 4 * count].reshape(len(merged.slots), -1, count)
-        return cls(colours, merged.basis.transpose(1, 2) @ merged.shares)
+        identity = torch.eye(frames, dtype=basis.dtype, device=basis.device)
+        # Newton-Schulz steps towards the inverse of `overlap`. The first starts from a diagonal, and needs no product.
+        inverse = (identity * (1 + step) - overlap * (step * weight).transpose(1, 2)) * weight
+        for _ in range(self.preconditioning - 1):
+            inverse = (identity * (1 + step) - (inverse @ overlap) * step) @ inverse
+        return Merged(samples, transposed, inverse @ basis)
 
 
 class DataCheck(nn.Module):
@@ -115,10 +110,10 @@ class DataCheck(nn.Module):
         self.block = block
         self.estimate, self.correct = conv(width, 4 * slots**2, 1), conv(4 * slots**2, width, 1)
 
-    def forward(self, x: Tensor, observed: Observed) -> Tensor:
-        estimate = to_blocks(self.estimate(x), self.block).reshape(observed.slots.shape)
+    def forward(self, x: Tensor, merged: Merged) -> Tensor:
+        estimate = to_blocks(self.estimate(x), self.block).reshape(*merged.samples.shape[:2], -1)
         with without_autocast(x):
-            residual = observed.slots - estimate.to(observed.slots.dtype) @ observed.response
+            residual = (merged.samples - estimate.to(merged.samples.dtype) @ merged.basis) @ merged.shares
         return x + self.correct(from_blocks(residual, self.block, *x.shape[2:]))
 
 

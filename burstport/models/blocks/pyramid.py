@@ -9,7 +9,7 @@ from burstport.models.blocks.alignment import DeformableAlignment
 from burstport.models.blocks.layers import base_frame, conv, first_frames, for_each_frame, upsample
 
 FRAME_WIDTH = 8  # channels of a single frame's features
-TOLERATED_MISMATCH, MAX_MISMATCH = 1.4, 8
+TOLERATED_MISMATCH, MAX_MISMATCH = 1.0, 6
 
 
 class Mismatch(nn.Module):
@@ -37,7 +37,8 @@ class AlignmentPyramid(nn.Module):
     """Three scales of reference difference and alignment, at ½, ¼ and ⅛ of the cells.
 
     With two `deformable_levels`, the finest is moved along the base frame's gradient instead. There a frame is less
-    than a quarter of a pixel out of place, and deformable sampling would take most of the pyramid's time.
+    than a quarter of a pixel out of place, and deformable sampling would take most of the pyramid's time. The flow
+    then goes uncorrected: the host's is too good to improve on, and a correction would show at a tile's edge.
     """
 
     def __init__(self, encoder: nn.Module, deformable_levels: int, hidden: int = 16) -> None:
@@ -53,8 +54,8 @@ class AlignmentPyramid(nn.Module):
         self.trust = Mismatch()
         self.finest = GradientAlignment(self.reduce[0]) if deformable_levels == 2 else None
 
-    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> Tensor:
-        """(B·frames, 3, H/2, W/2): a correction (y, x) to the flow, and a weight in (0, 1).
+    def forward(self, detail: Tensor, flow: Tensor, summary: Tensor, frames: int) -> tuple[Tensor, Tensor | None]:
+        """A weight in (0, 1] for each frame, (B·frames, 1, H/2, W/2), and any correction (y, x) to the flow.
 
         `flow` is in cells, at the size of the result.
         """
@@ -74,14 +75,13 @@ class AlignmentPyramid(nn.Module):
             aligned, hidden, correction = self.align[level](x, torch.cat([guide, own_flow], 1), own_flow)
             if level:
                 coarser = torch.cat([hidden, aligned - base_frame(aligned, frames)], 1)
-        correction, mismatch = correction - base_frame(correction, frames), self.trust(aligned, summary, frames)
+        mismatch = self.trust(aligned, summary, frames)
         # Not a sigmoid, which would saturate early in training, when more frames always help, and stay there.
         if self.finest is None:
-            return torch.cat([correction, torch.exp(-mismatch)], 1)
-        correction, mismatch = upsample(torch.cat([correction, mismatch], 1)).split([2, 1], 1)
-        mismatch = mismatch + self.finest(features[0], first_frames(detail, frames), flow + correction.flip(1), summary)
-        # A flat top, so that noise alone costs a frame little weight.
-        return torch.cat([correction, torch.exp(-(mismatch.clamp(max=MAX_MISMATCH) / TOLERATED_MISMATCH).square())], 1)
+            return torch.exp(-mismatch), correction - base_frame(correction, frames)
+        mismatch = upsample(mismatch) + self.finest(features[0], first_frames(detail, frames), flow, summary)
+        # Noise alone costs a frame no weight.
+        return torch.exp(-(mismatch - TOLERATED_MISMATCH).clamp(0, MAX_MISMATCH).square()), None
 
 
 class GradientAlignment(nn.Module):

@@ -1,6 +1,6 @@
 """MFSR-GAN's convolutional blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -48,15 +48,33 @@ class DenseBlock(nn.Module):
         return x + self.scale * self.fuse(seen)
 
 
-class RRDB(nn.Module):
-    """ESRGAN's residual-in-residual dense block; the defaults are its own."""
+class StaggeredDenseBlock(nn.Module):
+    """A dense block whose layers sit on the corners between cells, with 2×2 kernels there and back.
 
-    def __init__(
-        self, channels: int, growth: Sequence[int], fuse_kernel: int = 3, slope: float = 0.2, scale: float = 0.2
-    ) -> None:
+    A cell's channels hold its sub-pixel positions, so its nearest neighbours matter most. For the multiply-adds of a
+    3×3 kernel this gives more hidden channels, and reaches only one cell.
+    """
+
+    def __init__(self, channels: int, growth: Sequence[int]) -> None:
+        super().__init__()
+        self.to_corners = nn.Conv2d(channels, growth[0], 2, padding=1)
+        self.layers = nn.ModuleList(conv(sum(growth[:index]), added, 1) for index, added in enumerate(growth[1:], 1))
+        self.to_cells = nn.Conv2d(sum(growth), channels, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        seen = F.relu(self.to_corners(x))
+        for layer in self.layers:
+            seen = torch.cat([seen, F.relu(layer(seen))], 1)
+        return x + self.to_cells(seen)
+
+
+class RRDB(nn.Module):
+    """ESRGAN's residual-in-residual dense block, around three blocks that `make_block` builds."""
+
+    def __init__(self, make_block: Callable[[], nn.Module], scale: float) -> None:
         super().__init__()
         self.scale = scale
-        self.blocks = nn.Sequential(*(DenseBlock(channels, growth, fuse_kernel, slope, scale) for _ in range(3)))
+        self.blocks = nn.Sequential(*(make_block() for _ in range(3)))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.scale * self.blocks(x)
