@@ -117,6 +117,7 @@ def after(function, layer):
 # Each of these failed on the real backend: the lowering that mends it, the rule that catches it, and the network.
 FAULTS = {
     "irregular-depthwise": ("3×3 or 5×5", lambda: nn.Conv2d(3, 3, 4, 2, groups=3)),
+    "padded-depthwise": ("beside the padding", lambda: nn.Conv2d(3, 3, 7, padding=3, groups=3)),
     "irregular-conv1d": ("a stride or padding", lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(3, 2, 1, 2, 1))),
     "clear-spare-lanes": ("spare lanes", lambda: after(torch.rsqrt, conv(3, 4))),
     "texture-softmax": ("fewer than 4", lambda: Function(lambda x: (x.reshape(16, 4, 3) - 200).softmax(-1))),

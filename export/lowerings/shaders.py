@@ -21,6 +21,7 @@ from ...runtime.runners.replays.vulkan_rules import (
     READ_SPARE_LANES,
     SPOIL_SPARE_LANES,
     TEXEL,
+    TILED_KERNELS,
     WORKGROUP_ROWS,
     fills_workgroups,
     lacks_depthwise_shader,
@@ -81,17 +82,29 @@ def _pads_and_dilates(node: Node) -> bool:
     return _is_plain_2d(node) and any(given["padding"]) and max(given["dilation"]) > 1
 
 
-@lowering("padded-dilation", aten.convolution.default, when=_pads_and_dilates)
-def padded_dilation(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+def _pad_first(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     stride, padding, dilation, _, _, groups = settings
     return F.conv2d(F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2), weight, bias, stride, 0, dilation, groups)
+
+
+def _is_float_depthwise(node: Node) -> bool:
+    given = arguments(node)
+    return _is_plain_2d(node) and shape(given["weight"])[:2] == (given["groups"], 1) and quantization_of(node) != "int8"
+
+
+def _pads_untiled_depthwise(node: Node) -> bool:
+    given = arguments(node)
+    return _is_float_depthwise(node) and any(given["padding"]) and shape(given["weight"])[2:] not in TILED_KERNELS
+
+
+padded_dilation = lowering("padded-dilation", aten.convolution.default, when=_pads_and_dilates)(_pad_first)
+padded_depthwise = lowering("padded-depthwise", aten.convolution.default, when=_pads_untiled_depthwise)(_pad_first)
 
 
 def _is_irregular_depthwise(node: Node) -> bool:
     given = arguments(node)
     kernel = shape(given["weight"])
-    is_depthwise = _is_plain_2d(node) and kernel[:2] == (given["groups"], 1) and quantization_of(node) != "int8"
-    return is_depthwise and lacks_depthwise_shader(kernel, given["stride"], given["dilation"])
+    return _is_float_depthwise(node) and lacks_depthwise_shader(kernel, given["stride"], given["dilation"])
 
 
 @lowering("irregular-depthwise", aten.convolution.default, when=_is_irregular_depthwise)

@@ -34,6 +34,7 @@ LOWERINGS = accelerator_lowerings(
     shaders.ungrouped,
     shaders.irregular_depthwise,
     shaders.padded_dilation,
+    shaders.padded_depthwise,
     shaders.stacked_batch,
     shaders.texture_reduction,
     shaders.texture_softmax,

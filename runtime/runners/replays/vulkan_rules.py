@@ -18,6 +18,7 @@ MAX_THREADS = 64 * MAX_WORKGROUPS  # of a shader that lays them along one axis
 MIN_SOFTMAX_LENGTH = 4  # the shader takes the maximum of this many places, whether or not the axis has them
 TEXEL = 4  # values in one texel
 WORKGROUP_ROWS = 4  # rows that one workgroup of a softmax or a reduction works on
+TILED_KERNELS = ((3, 3), (5, 5))  # the depthwise kernels that have shaders of their own
 PACKINGS = (0, 1, 2)  # a texel's values lie along the width, the height or the channels
 
 
@@ -93,7 +94,7 @@ def reads_spare_lanes(operator: str, shapes: Sequence[Sequence[int]]) -> bool:
 
 
 def lacks_depthwise_shader(weight: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> bool:
-    return tuple(stride) != tuple(dilation) and tuple(weight[2:]) not in ((3, 3), (5, 5))
+    return tuple(stride) != tuple(dilation) and tuple(weight[2:]) not in TILED_KERNELS
 
 
 def _pooling(args: Sequence[Any], _: Any) -> str | None:
@@ -121,6 +122,8 @@ def _convolution(args: Sequence[Any], _: Any) -> str | None:
         return "only a depthwise convolution can have groups"
     if is_depthwise and lacks_depthwise_shader(weight.sizes, stride, dilation):
         return "a depthwise kernel must be 3×3 or 5×5, unless its stride equals its dilation"
+    if is_depthwise and any(padding) and weight.sizes[2:] not in TILED_KERNELS:
+        return "a depthwise kernel that is not 3×3 or 5×5 takes the wrong weights beside the padding"
     return "a transposed convolution cannot be dilated" if transposed and max(dilation) > 1 else None
 
 
