@@ -10,6 +10,9 @@ from burstport.models.blocks.attention import attend
 from burstport.models.blocks.layers import ChannelNorm, conv, simple_gate
 from burstport.models.lpenet.bands import in_bands
 
+# On strided tokens PyTorch holds the whole table of scores: 2.3 GB for a 12 MP cover, and as much for its softmax.
+MAX_STRIDED_TOKENS = 2048
+
 
 def resized(x: Tensor, size: tuple[int, ...]) -> Tensor:
     return x if x.shape[-2:] == size else F.interpolate(x, size, mode="bilinear", align_corners=False)
@@ -26,6 +29,8 @@ class ColourGuide(nn.Module):
     def forward(self, frame: Tensor, cover: Tensor, size: tuple[int, ...]) -> Tensor:
         """Two low-resolution feature maps -> β and γ, stacked as (B, 2C, *size)."""
         query, key, value = (x.flatten(2).mT for x in (self.query(frame), self.key(cover), self.value(cover)))
+        if query.shape[1] > MAX_STRIDED_TOKENS:
+            query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         attended = attend(query, key, value, self.heads).mT.reshape(frame.shape)
         return in_bands(self._modulation, resized(self.process(self.out(attended)), size), halo=1)
 
