@@ -53,6 +53,7 @@ def _palettized(layer: Node, bits: int) -> Node:
     weight, graph = value(weight_of(layer)), layer.graph
     palette = kmeans_palette(weight, 2**bits)
     indices = torch.bucketize(weight.float(), _midpoints(palette.float())).to(torch.uint8)
+    assert graph.owning_module is not None
     parts = []
     # The converter finds them by these names, to pack indices of fewer than 8 bits.
     for role, tensor in (("indices", indices), ("lut", palette.reshape(*[1] * weight.dim(), -1, 1))):

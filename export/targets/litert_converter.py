@@ -68,7 +68,7 @@ def _unfold_weights(program: GraphModule) -> None:
         node.replace_all_uses_with(source_of(source_of(node)))
     for node in calls(program, operators.dequantize_per_channel.default):
         stored, scales, zero_points, *settings = node.args
-        weight = node.target(value(stored), value(scales), value(zero_points), *settings)
+        weight = operators.dequantize_per_channel(value(stored), value(scales), value(zero_points), *settings)
         with program.graph.inserting_before(node):
             floats = add_constant(program.graph, weight, learned=True)
             if any(quantization_of(layer) == "int8" for layer in node.users):

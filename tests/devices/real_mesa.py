@@ -44,7 +44,7 @@ class Burst(nn.Module):
         x = self.embed(frames[0])
         x = deform_conv2d(x, self.offsets(x).tanh(), self.kernel).reshape(1, 8, -1)
         x = selective_scan(x, x.sigmoid(), self.rates, x[:, :2], x[:, 2:4]).reshape(1, 8, 4, 4)
-        x = F.layer_norm(900 * x.tanh(), [4])  # its squares would overflow
+        x = F.layer_norm(900 * x.tanh(), x.shape[1:])  # its squares would overflow
         return (F.pixel_shuffle(self.head(x), 2) + 0.5).clamp(0, 1)[None]
 
 
