@@ -29,7 +29,7 @@ from ...runtime.runners.replays.vulkan_rules import (
     reads_spare_lanes,
 )
 from ..graph import add_call, arguments, aten, dtype, is_constant, is_float, shape
-from ..quantization.tags import quantization_of
+from ..tags import quantization_of
 from .folding import sides
 from .nonfinite import may_be_infinite
 from .rewriting import Lowering, lowering, trace_in

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 
 from ..graph import arguments, aten, dtype, is_constant, operator_name, shape, value
-from ..quantization.tags import float_type_of, quantization_of, tag
+from ..tags import float_type_of, quantization_of, tag
 from .rewriting import Lowering
 from .windows import per_axis
 

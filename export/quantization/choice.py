@@ -10,11 +10,11 @@ from torch.nn.utils import fuse_conv_bn_weights
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, add_call, add_constant, arguments, aten, is_constant, shape, value
 from ..lowerings import Lowering, matmul
+from ..tags import why_protected
 from .capabilities import QuantCapabilities
 from .keep_fp32 import find_last_layers
 from .layers import bias_of, is_plain_convolution, is_transposed, learned_layers, numel, source_of, weight_of
 from .region import RELU, find_region
-from .tags import why_protected
 
 # Converting a value to or from int8 takes about as long as int8 saves on this many multiply-adds.
 MIN_WORK_PER_VALUE = 20

@@ -12,10 +12,10 @@ from burstport.torch_internals import map_tensors
 
 from ..graph import add_constant, aten, blank, calls, dtype, is_constant, is_float, shape, tidy, value
 from ..lowerings import made_by, sorting
+from ..tags import float_type_of, pin_to_fp32, tag, why_protected
 from .keep_fp32 import INDICES, OVERFLOW, POSITIONS, find_protected, find_unsafe_in_fp16
 from .layers import is_dequantize, is_quantize_or_dequantize, mixes_learned
 from .observers import Inputs, watch
-from .tags import float_type_of, pin_to_fp32, tag, why_protected
 
 MAX_FP16 = torch.finfo(torch.float16).max
 MAX_FACTORS = 256  # near 1, each product in fp16 drops the same small term, and those add up

@@ -10,8 +10,8 @@ from torch.fx import GraphModule, Node
 
 from ..cost import multiply_adds, total_multiply_adds
 from ..graph import DEFORM_CONV, SCAN, arguments, aten, calls, is_constant, is_float, outputs, shape
+from ..tags import tag
 from .layers import WEIGHTED, is_learned, mixes_learned
-from .tags import tag
 
 # Reasons, as the manifest words them.
 POSITIONS, INDICES, OVERFLOW = "sampling positions", "indices", "could overflow"

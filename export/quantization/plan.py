@@ -17,6 +17,7 @@ from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
 from ..graph import DEFORM_CONV, SCAN, calls, module_name
+from ..tags import float_type_of, layer_name, quantization_of, tag, why_fp32, why_protected
 from .budget import ASSUMED_PSNR, DropMeter, GateMeter, meet_gate, search
 from .calibration import Sample
 from .capabilities import INTEGER, QuantCapabilities
@@ -28,7 +29,6 @@ from .layers import WEIGHTED, is_dequantize, is_learned, learned_layers, numel, 
 from .observers import copy_of
 from .ranges import Histograms
 from .region import find_region
-from .tags import float_type_of, layer_name, quantization_of, tag, why_fp32, why_protected
 
 # With no budget given, a network that loses more decibels than this to int8 still has its worst layers kept in float.
 DEFAULT_MAX_DROP = 1.0

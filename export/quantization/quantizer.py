@@ -19,12 +19,12 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from burstport.torch_internals import fake_tensor_mode, quantized_operators
 
 from ..graph import blank, is_constant, tidy, value
+from ..tags import quantization_of
 from .capabilities import QuantCapabilities
 from .choice import takes_int8_weights
 from .layers import learned_layers, source_of, weight_of
 from .ranges import Histograms, QParams, channel_axis, choose_qparams, integer_weight_scales, weight_scales
 from .region import find_region
-from .tags import quantization_of
 
 _DEQUANTIZE = quantized_operators().dequantize_per_tensor.default
 _DYNAMIC = QuantizationSpec(torch.int8, PlaceholderObserver, -128, 127, torch.per_tensor_affine, is_dynamic=True)

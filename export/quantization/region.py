@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torch.fx import GraphModule, Node
 
 from ..graph import aten, calls, is_constant, is_float, shape
+from ..tags import why_protected
 from .capabilities import QuantCapabilities
 from .layers import source_of
-from .tags import why_protected
 
 RELU, ADD, MUL, CAT = aten.relu.default, aten.add.Tensor, aten.mul.Tensor, aten.cat.default
 

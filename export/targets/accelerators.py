@@ -29,7 +29,7 @@ from ..lowerings import (
     windows,
 )
 from ..lowerings.rewriting import lowering
-from ..quantization.tags import quantization_of
+from ..tags import quantization_of
 
 # A 3×3 kernel within one pixel. Shifted copies need no positions, which fp16 would round, and no lookups.
 MAX_COPIES = 81

@@ -64,7 +64,7 @@ def convert(job: ConversionJob) -> Converted:
     exported = to_exported_program(program).run_decompositions(decompositions)
     # The default mode stores stack traces, with the paths of this computer.
     converter = coreai_torch.TorchConverter(mode=coreai_torch.TorchConverter.Mode.RELEASE)
-    names = {"input_names": [x.name for x in job.inputs], "output_names": [x.name for x in job.outputs]}
+    names: dict[str, Any] = {"input_names": [x.name for x in job.inputs], "output_names": [x.name for x in job.outputs]}
     with without_native_log():
         converter.add_exported_program(exported, **names).to_coreai().save_asset(job.path)
     off = [node for node in calls(program) if job.precision != "fp32" and _leaves_neural_engine(node)]

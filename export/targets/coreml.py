@@ -16,7 +16,7 @@ from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
 from ..lowerings.folding import MAX_AXIS
 from ..quantization.capabilities import QuantCapabilities
-from ..quantization.tags import is_pinned_to_fp32, quantization_of, uses_fp16
+from ..tags import is_pinned_to_fp32, quantization_of, uses_fp16
 from .accelerators import accelerator_lowerings
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target

@@ -9,7 +9,7 @@ import torch
 from burstport.bundle import UndelegatedOp
 
 from ..graph import module_name, operator_name
-from ..quantization.tags import layer_name
+from ..tags import layer_name
 from .target import ConversionJob, Converted
 
 _LAYER_OPERATORS = ("aten.convolution", "aten.linear", "aten.addmm", "aten.mm", "aten.bmm")

@@ -10,7 +10,7 @@ from ..graph import calls, describe_origin, operator_name
 from ..lowerings import Lowering, deform, lower, offsets, reductions, warp, windows
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.observers import copy_of
-from ..quantization.tags import is_pinned_to_fp32
+from ..tags import is_pinned_to_fp32
 from . import litert_lowerings as own
 from .accelerators import MAX_COPIES, accelerator_lowerings
 from .target import ConversionJob, Converted, Target

@@ -15,7 +15,7 @@ from burstport.torch_internals import quantized_operators
 from ...runtime.runners.native_log import without_native_log
 from ..graph import add_call, add_constant, aten, calls, tidy, to_exported_program, value
 from ..quantization.layers import is_dequantize, source_of
-from ..quantization.tags import quantization_of
+from ..tags import quantization_of
 
 with without_native_log():
     from litert_torch import fx_infra
@@ -63,7 +63,7 @@ def _static_qdq() -> Any:
 
 def _unfold_weights(program: GraphModule) -> None:
     """Turn int8 weights back into floats, followed by Q/DQ in an int8 layer. The converter takes no other form."""
-    operators = quantized_operators()
+    operators: Any = quantized_operators()
     for node in calls(program, operators.dequantize_per_tensor.tensor):  # a layer does this itself, given int8 weights
         node.replace_all_uses_with(source_of(source_of(node)))
     for node in calls(program, operators.dequantize_per_channel.default):

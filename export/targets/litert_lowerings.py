@@ -80,7 +80,7 @@ def separate_groups(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: A
     parts = zip(
         x.chunk(groups, 1), weight.chunk(groups), [None] * groups if bias is None else bias.chunk(groups), strict=True
     )
-    return torch.cat([torch.convolution(*part, *geometry, 1) for part in parts], 1)
+    return torch.cat([aten.convolution(*part, *geometry, 1) for part in parts], 1)
 
 
 def _is_sparse_transposed(node: Node) -> bool:

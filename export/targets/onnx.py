@@ -29,7 +29,7 @@ from ..lowerings import (
 )
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, is_dequantize, source_of
-from ..quantization.tags import quantization_of
+from ..tags import quantization_of
 from .target import ConversionJob, Converted, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.

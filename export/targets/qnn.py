@@ -9,7 +9,7 @@ from ..graph import arguments, aten, to_exported_program
 from ..lowerings import Lowering, arithmetic, only, planar, windows
 from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
-from ..quantization.tags import is_pinned_to_fp32, quantization_of
+from ..tags import is_pinned_to_fp32, quantization_of
 from .accelerators import accelerator_lowerings, int8_conv1d
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target

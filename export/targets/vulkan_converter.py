@@ -78,6 +78,8 @@ def _add_specs(program: ExportedProgram) -> None:
 
 
 class _GraphBuilder(VkGraphBuilder):
+    const_scalar_to_value_ids: dict[Any, Any]
+
     def get_or_create_scalar_value(self, scalar: Any) -> int:
         """The stock builder stores 1 and 1.0 as whichever came first, and the runtime refuses a float for an int."""
         if isinstance(scalar, float) and math.isinf(scalar):  # could not be read back; this is still infinite in fp32

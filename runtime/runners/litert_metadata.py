@@ -5,7 +5,7 @@ from pathlib import Path
 
 from burstport.errors import BurstportError, require
 
-GPU_PRECISION = "burstport.gpu_precision"  # "fp16" if all of the graph is safe in it, or else "fp32"
+GPU_PRECISION = "burstport_gpu_precision"  # "fp16" if all of the graph is safe in it, or else "fp32"
 OUTPUT_SHAPES = "burstport.output_shapes"  # as JSON. The file's own have at most four axes
 
 

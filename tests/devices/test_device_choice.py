@@ -153,7 +153,8 @@ def test_devices_checks_each_target_against_the_runners_build(burstport, android
     assert status == 2 and "burstport build-runner android-x86_64" in targets["executorch"]["detail"]
     folder = write_runner("android-x86_64", ["--qnn"], qairt="2.37.0")
     status, targets = states()
-    assert (status, [state["ready"] for state in targets.values()]) == (0, [True, False, True])
+    assert (status, [state["ready"] for state in targets.values()]) == (0, [True, False, True, False])
+    assert "benchmark_model" in targets["litert"]["detail"]
     assert "with --vulkan" in targets["executorch-vulkan"]["detail"] and "2.37" in targets["executorch-qnn"]["detail"]
     (folder / native.BUILD_RECORD).unlink()  # as release 0.1.0 built it
     assert "another version" in states()[1]["executorch"]["detail"]
