@@ -32,7 +32,8 @@ def choose_int8(program: GraphModule, precision: str, capabilities: QuantCapabil
     last = find_last_layers(program)
     able = [x for x in free if precision == "int8" and x not in last and capabilities.has_int8_kernel(x)]
     chosen = {x: "int8" for x in able if _int8_is_faster(x, work)}
-    small = [x for x in able if x not in chosen and x.target is not DEFORM_CONV]
+    # Not depthwise ones, whose channels' ranges differ too much for one scale.
+    small = [x for x in able if x not in chosen and x.target is not DEFORM_CONV and shape(weight_of(x))[1] > 1]
     chosen |= dict.fromkeys(_enclosed(program, small, chosen, capabilities), "int8")
 
     rest = [x for x in free if x not in chosen and takes_int8_weights(x, capabilities)]
