@@ -46,7 +46,7 @@ def structure_ratios(result: np.ndarray, plain: np.ndarray, cover: np.ndarray) -
     plain_rms, cover_rms = rms(own), rms(other)
     shared = np.array([mean(first * second) for first, second in zip(own, other, strict=True)])
     around = np.array([[cv2.blur(band, (3, 3)) for band in each] for each in (shared, plain_rms**2, cover_rms**2)])
-    vouched = around[0] > MIN_CORRELATION * np.sqrt(around[1] * around[2]) + 1e-3
+    vouched = around[0] > MIN_CORRELATION * np.sqrt(np.abs(around[1] * around[2])) + 1e-3
     vouched[0] |= vouched[1]  # the video may have lost all of a surface's finest band
     del own, other
     allowed = np.maximum(np.maximum(plain_rms, cover_rms * vouched), VISIBLE)
