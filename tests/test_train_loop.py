@@ -203,7 +203,7 @@ def test_the_schedule_follows_the_clock(trainer, monkeypatch):
     monkeypatch.setattr(timed.optimizers, "step", lambda *at: rates.append(update(*at)) or rates[-1])
     monkeypatch.setattr(loop, "monotonic", lambda: 10.0 * len(rates))
     assert timed.train().steps == 6
-    assert rates[3] == pytest.approx(0.505e-3) and rates[0] < rates[5] < 0.1 * rates[1]
+    assert rates[1:] == pytest.approx([0.835e-3, 0.67e-3, 0.505e-3, 0.34e-3, 0.175e-3]) and rates[0] < rates[5]
 
 
 def test_a_folder_is_never_taken_over(trainer, tmp_path):

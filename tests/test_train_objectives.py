@@ -85,8 +85,8 @@ def test_generator_and_discriminator_each_learn_from_their_own_loss_only(photos)
 @pytest.mark.parametrize("model", ["mfsr-gan:tiny", "mca-ssm:tiny"])
 def test_aligned_l1_falls_on_a_real_pair(tmp_path, model):
     write_burstsr(tmp_path / "train")
-    _, history = on_one_patch(model, tmp_path, tmp_path / "run", 16, steps=30, lr=3e-3)
-    assert history[-1]["l1"] < 0.95 * history[0]["l1"]
+    _, history = on_one_patch(model, tmp_path, tmp_path / "run", 16, steps=90, lr=3e-3)
+    assert history[-1]["l1"] < 0.8 * history[0]["l1"]
 
 
 def test_a_paper_teacher_and_its_student_see_the_same_burst(photos, tmp_path, monkeypatch):

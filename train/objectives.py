@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -96,7 +97,7 @@ class RawObjective(Objective):
 
     def forward(self, batch: Batch) -> Terms:
         if self.description.registered:
-            picture, trust = self.run(self.network.training_outputs, *batch.inputs)  # type: ignore[arg-type]
+            picture, trust = self.run(partial(self.network, with_trust=True), *batch.inputs)
             terms = self.fidelity(picture, batch) | {"distrust": DISTRUST_WEIGHT * (1 - trust.mean())}
             return terms | self.seam(picture, *batch.inputs)
         picture = self.run(self.network, *batch.inputs)

@@ -11,6 +11,7 @@ reaches the dark beside it.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,12 +54,11 @@ class RegisteredBurstNetwork(RawNetwork):
         binomial = torch.tensor([0.25, 0.5, 0.25])
         self.register_buffer("blur", torch.outer(binomial, binomial).repeat(4, 1, 1, 1), persistent=False)
 
-    def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> Tensor:
-        """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW)."""
-        return self.training_outputs(frames, motion, statistics)[0]
+    def forward(self, frames: Tensor, motion: Tensor, statistics: Tensor, with_trust: bool = False) -> Any:
+        """Frames (B, F, 4, H, W), motion (B, F, 3, H, W) and statistics (B, 3) -> linear RGB (B, 3, 2sH, 2sW).
 
-    def training_outputs(self, frames: Tensor, motion: Tensor, statistics: Tensor) -> tuple[Tensor, Tensor]:
-        """The picture, and the trust in each frame, (B·F, 1, h, w)."""
+        Training asks for the trust in each frame too, (B·F, 1, H/2, W/2).
+        """
         summary = statistics.reshape(len(frames), STATISTICS, 1, 1)
         with without_autocast(frames):
             knee = _knee(summary)
@@ -88,7 +88,8 @@ class RegisteredBurstNetwork(RawNetwork):
             picture = torch.exp((skip + self.head(x * unit.to(x.dtype))).clamp(max=MAX_LOG_LIGHT)) - knee
         else:
             picture = skip + self.head(x) * unit
-        return F.pixel_shuffle(picture, 2 * self.description.scale), trust
+        picture = F.pixel_shuffle(picture, 2 * self.description.scale)
+        return (picture, trust) if with_trust else picture
 
     def _register(self, detail: Tensor, motion: Tensor, summary: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each block of each frame: its position in the cell, its weight in the merge, and the trust in it."""

@@ -3,8 +3,8 @@
 Its public `convert` would trace the graph once more, and lose which node each tensor came from.
 """
 
+from contextlib import ExitStack
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -34,8 +34,10 @@ def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
     for name, node in origins.items():
         node.meta.update(nn_module_stack={name: ("", name)}, stack_trace=None)
     signature = Signature(DEFAULT_SIGNATURE_NAME, program, exported.example_inputs[0], {})
-    # It would make infinite constants finite, and in place, where they may be the user's own tensors.
-    with without_native_log(), patch.object(inline_consts, "_clamp_inf_values", lambda constant: constant):
+    with without_native_log(), ExitStack() as undo:
+        # It would make infinite constants finite, and in place, where they may be the user's own tensors.
+        undo.callback(setattr, inline_consts, "_clamp_inf_values", inline_consts._clamp_inf_values)
+        inline_consts._clamp_inf_values = lambda x: x
         decompositions = fx_infra.decomp.pre_convert_decomp() | {aten.topk.default: _top_k}
         exported = fx_infra.safe_run_decompositions(exported, decompositions, can_skip=False)
         exported = core._run_convert_passes(exported)

@@ -137,8 +137,9 @@ def test_a_broken_reply_is_refused(artifact, change):
     ],
 )
 def test_each_way_to_fail_has_its_sentence(artifact, ended, cause):
-    with pytest.raises(RunnerFailed, match=cause):
+    with pytest.raises(BurstportError, match=cause) as raised:
         run_artifact(Here(lambda job: ended), artifact, [[np.zeros(2)]], Plan(timed=False))
+    assert isinstance(raised.value, RunnerFailed) == (cause != "is full")  # which is no fault of the artifact's
 
 
 def test_operators_are_timed_in_a_job_of_their_own_where_the_profiler_is_a_second_build(artifact, monkeypatch):
