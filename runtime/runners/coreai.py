@@ -1,7 +1,9 @@
 """Apple's Core AI runtime: the system's own on macOS 27, and elsewhere the one in Apple's wheel, on the CPU."""
 
 import asyncio
+import atexit
 import importlib.metadata
+import time
 from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,11 @@ from coreai.authoring import AIModelAsset  # noqa: E402
 from coreai.runtime import NDArray, Profiler  # noqa: E402
 
 FUNCTION = "main"
+SETTLING_SECONDS = 0.5
+
+# The runtime's threads let go of Python objects just after a call. One that asks for the GIL once Python is shutting
+# down aborts the process, and nothing tells when they are done.
+atexit.register(time.sleep, SETTLING_SECONDS)
 
 
 class CoreAIRunner:
