@@ -6,7 +6,7 @@ from pathlib import Path
 from burstport.errors import BurstportError, require
 
 GPU_PRECISION = "burstport_gpu_precision"  # "fp16" if all of the graph is safe in it, or else "fp32"
-OUTPUT_SHAPES = "burstport.output_shapes"  # as JSON. The file's own have at most four axes
+OUTPUT_SHAPES = "burstport_output_shapes"  # as JSON. The file's own have at most four axes
 
 
 def read_metadata(artifact: Path) -> dict[str, bytes]:
@@ -22,7 +22,7 @@ def read_metadata(artifact: Path) -> dict[str, bytes]:
         return {
             name: model.Buffers(at).DataAsNumpy().tobytes()
             for name, at in entries.items()
-            if name.startswith("burstport.")
+            if name.startswith("burstport_")
         }
     except Exception as error:  # whatever reading past a buffer raises
         raise BurstportError(
