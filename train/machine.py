@@ -1,15 +1,11 @@
 """Choices that depend on the computer that trains."""
 
-import ctypes
-import platform
-
 import torch
 
+from burstport.allocator import keep_all_freed_memory
 from burstport.torch_internals import cpu_has_bf16
 
 from .settings import Precision
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def choose_dtype(precision: Precision, device: torch.device) -> torch.dtype:
@@ -30,12 +26,4 @@ def describe_machine(device: torch.device, dtype: torch.dtype, processes: int) -
 def prepare_machine(device: torch.device) -> None:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # every step has the same shapes
-    _keep_freed_memory()
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large tensors to the system, and faulting them in again takes up to a fifth of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    keep_all_freed_memory()

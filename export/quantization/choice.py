@@ -73,6 +73,8 @@ def _enclosed(
     program: GraphModule, small: list[Node], chosen: Collection[Node], capabilities: QuantCapabilities
 ) -> list[Node]:
     """The `small` layers that read from the int8 region and write into it, and so have no conversions to pay for."""
+    if not small:
+        return []
     region = find_region(program, chosen, capabilities)
 
     def readers(layer: Node) -> list[Node]:
