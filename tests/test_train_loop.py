@@ -343,3 +343,13 @@ def test_the_average_smooths_and_gives_the_weights_back():
     with average.applied():
         assert layer.weight.item() == pytest.approx(5, abs=0.05)
     assert layer.weight.item() == 4
+
+
+@pytest.mark.parametrize(("patch", "learns"), [(16, False), (32, True)])
+def test_fine_tuning_on_small_patches_leaves_the_pyramid_alone(photos, tmp_path, monkeypatch, patch, learns):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    network, shipped = load_model("mfsr-gan"), load_model("mfsr-gan")
+    Trainer(network, tmp_path / "run", Settings(photos, steps=3, batch=2, patch=patch)).train()
+    assert not torch.equal(network.head.weight, shipped.head.weight)
+    assert torch.equal(network.pyramid.reduce[0].weight, shipped.pyramid.reduce[0].weight) != learns
+    assert all(weight.requires_grad for weight in network.parameters())

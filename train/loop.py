@@ -123,6 +123,9 @@ class Trainer:
                 batches = [self.engines.training.batch(self.recipe.batch, rng, 0) for _ in range(CALIBRATION_BATCHES)]
                 with self.start.applied():  # so that a resumed run is calibrated as it first was
                     stack.enter_context(wrap(self.network, [batch.inputs for batch in batches]))
+            for weight in self.objective.held_fixed(self.recipe.patch):
+                stack.callback(weight.requires_grad_, weight.requires_grad)
+                weight.requires_grad_(False)
             monitor = None
             if self.accelerator.is_main_process:
                 monitor = stack.enter_context(open_monitor(self.run_folder.folder, self.position.step, console))

@@ -34,6 +34,7 @@ MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
 TEACHER_SHARE = 0.5
 SEAM_WEIGHT = 5
+MIN_PYRAMID_PATCH = 32
 DISTRUST_WEIGHT = 0.001  # so that a frame loses weight only where that clearly mends the picture
 FLOW_WEIGHT = 0.01  # per sensor pixel, which puts it near the L1 loss
 
@@ -67,6 +68,10 @@ class Objective(nn.Module):
         taught = self.distance(picture, self.run(self.teacher.eval(), *(batch.teacher_inputs or batch.inputs)))
         return {"l1": (1 - TEACHER_SHARE) * loss, "teacher": TEACHER_SHARE * taught}
 
+    def held_fixed(self, patch: int) -> list[nn.Parameter]:
+        """The weights that examples of this side would only make worse."""
+        return []
+
     def trim(self, picture: Tensor) -> Tensor:
         """The part of a patch that is scored."""
         return picture
@@ -82,6 +87,12 @@ class RawObjective(Objective):
     """Aligned first on real pairs. The `paper` presets have the papers' plain L1, and MFSR-GAN's has MS-SSIM."""
 
     gamma = 2.2
+
+    def held_fixed(self, patch: int) -> list[nn.Parameter]:
+        """A small patch is all border to the pyramid, which then learns to distrust the inside of a real tile."""
+        if self.description.registered and self.network.trained and patch < MIN_PYRAMID_PATCH:
+            return list(self.network.get_submodule("pyramid").parameters())
+        return []
 
     def trim(self, picture: Tensor) -> Tensor:
         """Drop the border, where the network lacks the context that a tile's halo gives it."""

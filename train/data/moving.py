@@ -6,7 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from burstport.burst.camera import BAYER_COLOURS
+
 from .sensor import cell_centres, complex_normal, log_uniform, on_device
+
+PAINTED_SHARE = 0.6
 
 
 def add_moving_objects(
@@ -28,9 +32,24 @@ def add_moving_objects(
     objects = MovingObjects(rng, len(chosen), length, cells, frames.device)
     skins = (chosen + 1) % count  # another example's picture, upside down so that a batch of one differs too
     on_object = objects.follow(positions[chosen])
-    frames[chosen] = frames[chosen].lerp(sample(skins, -on_object), objects.coverage(on_object).transpose(1, 2))
+    paint, opacity = _draw_paint(rng, target[chosen])
+    skin = sample(skins, -on_object).lerp(paint[:, None, BAYER_COLOURS], opacity[:, None])
+    frames[chosen] = frames[chosen].lerp(skin, objects.coverage(on_object).transpose(1, 2))
     pixels = cell_centres(target.shape[-1], frames.device) * (cells / target.shape[-1])
-    target[chosen] = target[chosen].lerp(target[skins].flip(2, 3), objects.coverage(pixels[None, None, None])[:, 0])
+    skin = target[skins].flip(2, 3).lerp(paint, opacity)
+    target[chosen] = target[chosen].lerp(skin, objects.coverage(pixels[None, None, None])[:, 0])
+
+
+def _draw_paint(rng: np.random.Generator, behind: Tensor) -> tuple[Tensor, Tensor]:
+    """A colour (count, 3, 1, 1) for each object, and how much of its skin that hides.
+
+    Clothes, toys and cars are more vivid than most photos, and where only one frame shows it, an edge between two
+    vivid colours is the hardest thing to demosaic.
+    """
+    count = len(behind)
+    colours = rng.random((count, 3)) * log_uniform(rng, 1, 4, (count, 1))
+    paint = on_device(colours, behind.device, 2) * behind.amax((1, 2, 3), keepdim=True).clamp(max=0.5)
+    return paint, on_device(rng.uniform(0.1, 0.6, count) * (rng.random(count) < PAINTED_SHARE), behind.device, 3)
 
 
 class MovingObjects:
