@@ -9,8 +9,10 @@ import functools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+
+from burstport.patching import replaced
 
 # `portable_lib` imports the whole compiler, which takes seconds. Only Windows needs it, to find the libraries.
 _BINDINGS = f"executorch.extension.pybindings.{'portable_lib' if sys.platform == 'win32' else '_C'}"
@@ -68,28 +70,18 @@ def named_data_store(visitor: Any) -> Any:
     return visitor._named_data_store
 
 
-@contextmanager
-def xnnpack_pass_manager(replacement: type) -> Iterator[None]:
+def xnnpack_pass_manager(replacement: type) -> AbstractContextManager[None]:
     """Make the XNNPACK converter use `replacement` as its pass manager. It has no option for choosing passes."""
     from executorch.backends.xnnpack import xnnpack_preprocess
 
-    stock, xnnpack_preprocess.XNNPACKPassManager = xnnpack_preprocess.XNNPACKPassManager, replacement
-    try:
-        yield
-    finally:
-        xnnpack_preprocess.XNNPACKPassManager = stock
+    return replaced(xnnpack_preprocess, "XNNPACKPassManager", replacement)
 
 
-@contextmanager
-def cached_type_hints() -> Iterator[None]:
+def cached_type_hints() -> AbstractContextManager[None]:
     """ExecuTorch's JSON encoder evaluates a class's annotations again for each field of each node that it writes."""
     from executorch.exir._serialize import _dataclass
 
-    stock, _dataclass.get_type_hints = _dataclass.get_type_hints, functools.cache(_dataclass.get_type_hints)
-    try:
-        yield
-    finally:
-        _dataclass.get_type_hints = stock
+    return replaced(_dataclass, "get_type_hints", functools.cache(_dataclass.get_type_hints))
 
 
 @contextmanager
@@ -111,12 +103,8 @@ def vulkan_preprocessing(apply_passes: Callable[..., Any], graph_builder: type) 
     """Make the Vulkan converter run its passes and write its graph with these. It has no options for either."""
     from executorch.backends.vulkan import vulkan_preprocess as module
 
-    stock = module.apply_passes, module.VkGraphBuilder
-    module.apply_passes, module.VkGraphBuilder = apply_passes, graph_builder
-    try:
+    with replaced(module, "apply_passes", apply_passes), replaced(module, "VkGraphBuilder", graph_builder):
         yield
-    finally:
-        module.apply_passes, module.VkGraphBuilder = stock
 
 
 def give_program_to_pass(step: Any, program: Any) -> None:

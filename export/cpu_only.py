@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from burstport.patching import replaced
+
 _LEGACY_TYPES = ("Float", "Double", "Half", "Byte", "Char", "Short", "Int", "Long", "Bool")
 
 
@@ -26,8 +28,7 @@ def on_cpu() -> Iterator[None]:
         replacements += [(torch.cuda, "current_device", lambda: 0), (torch.cuda, "is_available", _asked_by_constructor)]
     with ExitStack() as stack:
         for owner, name, replacement in replacements:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, replacement)
+            stack.enter_context(replaced(owner, name, replacement))
         with _CpuDevices():
             yield
 
