@@ -177,6 +177,7 @@ def test_a_kernel_must_fit_in_a_texture():
         return find_objection("aten.convolution.default", [operand(1, inputs, 4, 4), weight, *settings], [])
 
     assert "too long" in objection(1365, 3) and not objection(1364, 3) and not objection(8000, 1)
+    assert "too long" in objection(333, 7) and not objection(332, 7)  # as one matrix, 49 rows for each four inputs
 
 
 def test_one_buffer_does_not_spread_to_its_neighbours(tmp_path):

@@ -109,7 +109,7 @@ def _convolution(args: Sequence[Any], _: Any) -> str | None:
         return "weights must be constants"
     if isinstance(groups, float):
         return "the number of groups was saved as a float"
-    if not _kernel_fits(weight.sizes, transposed):
+    if not _kernel_fits(weight.sizes, transposed, is_depthwise):
         return f"a kernel of {list(weight.sizes)} is too long for a texture"
     if len(x.sizes) == 3:
         is_plain = weight.sizes[2] > 1 or (groups, *stride, *padding) == (1, 1, 0)
@@ -127,13 +127,15 @@ def _convolution(args: Sequence[Any], _: Any) -> str | None:
     return "a transposed convolution cannot be dilated" if transposed and max(dilation) > 1 else None
 
 
-def _kernel_fits(sizes: Sequence[int], transposed: bool) -> bool:
+def _kernel_fits(sizes: Sequence[int], transposed: bool, is_depthwise: bool) -> bool:
     if math.prod(sizes[2:]) == 1 and not transposed:  # the backend moves these to a buffer by itself
         return True
     if len(sizes) == 3:
         return PACKINGS[-1] in possible_packings(sizes)
     outputs, inputs = (math.ceil(n / TEXEL) for n in (sizes[1::-1] if transposed else sizes[:2]))
-    return max(inputs * TEXEL * sizes[3], outputs * sizes[2]) <= MAX_WEIGHTS_SIDE
+    # On a Mali, or with 128 outputs or more, a dense kernel is laid out as one matrix instead.
+    as_matrix = [] if transposed or is_depthwise else [outputs * TEXEL, inputs * sizes[2] * sizes[3]]
+    return max(inputs * TEXEL * sizes[3], outputs * sizes[2], *as_matrix) <= MAX_WEIGHTS_SIDE
 
 
 def _along_one_axis(args: Sequence[Any], _: Any) -> str | None:
