@@ -5,13 +5,15 @@ import pytest
 import torch
 from quantization_helpers import conv, layer_precisions
 from saved_precisions import READERS, outside_the_delegates
-from target_helpers import Function, exported, needs_qnn, noise
+from target_helpers import Function, exported, needs_qnn, noise, parity_problems, worst_error
 from torch import nn
+from torch.nn import functional as F
 
+from burstport.export.quantization.keep_fp32 import MAGNIFIED
 from burstport.export.targets import TARGET_MODULES, find_target
 from burstport.runtime import load
 
-QNN = "executorch-qnn"
+QNN, VULKAN = "executorch-qnn", "executorch-vulkan"
 
 
 class Mixed(nn.Module):
@@ -96,3 +98,35 @@ def test_the_tensorrt_replay_rounds_after_every_fp16_operator(tmp_path):
     inputs = [noise(64).sigmoid()]
     bundle = exported(tmp_path, Function(lambda x: (x + 1024).relu() - 1024), inputs, "tensorrt", "fp16")
     assert set(load(bundle, 1)(inputs[0].numpy())[0]) == {0, 1}  # fp16 has no fractions past 1,024
+
+
+NORMS = {
+    "layer": lambda x: F.layer_norm(x, [4]),
+    "group": lambda x: F.group_norm(x, 3, torch.ones(3), torch.zeros(3)),
+    "instance": F.instance_norm,
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "norm", "level"),
+    [*((VULKAN, norm, 30) for norm in NORMS), (VULKAN, "layer", 0), ("onnx", "layer", 30), ("coreml", "layer", 30)],
+)
+def test_a_norm_that_would_magnify_rounding_past_the_gate_gets_its_input_in_fp32(tmp_path, target, norm, level):
+    def function(x, first, before, after, last):
+        x = before(first(x)) + level * torch.ones(1, 3, 1, 1) + (not level) * torch.tensor([-1, 1, -1, 1])
+        return last(after(NORMS[norm](x)))
+
+    torch.manual_seed(0)
+    network = Function(function, conv(3, 8), conv(8, 3), conv(3, 8), conv(8, 8))
+    bundle = exported(tmp_path, network, [noise(1, 3, 4, 4)], target, "fp16")
+    layers = layer_precisions(bundle.entry("forward").quantization)
+    assert layers["layers.1"] == (MAGNIFIED if level else "fp16") and layers["layers.2"] == "fp16"
+    assert not parity_problems(bundle)
+
+
+@pytest.mark.parametrize(("factors", "precision"), [(16, "fp16"), (1249, "fp32")])
+def test_a_long_product_and_its_factors_stay_in_fp32(tmp_path, factors, precision):
+    network, inputs = Function(lambda x: (1 + 0.01 * x.tanh()).cumprod(1)), [noise(300, factors)]
+    bundle = exported(tmp_path, network, inputs, VULKAN, "fp16")
+    assert worst_error(bundle, network, inputs) < 0.02
+    assert (worst_error(bundle, network, inputs) < 1e-4) == (precision == "fp32")

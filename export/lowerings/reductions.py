@@ -125,8 +125,8 @@ def _shift_input(node: Node) -> Node | None:
     return node
 
 
-_NORMS = (aten.native_layer_norm.default, aten.native_group_norm.default, aten._native_batch_norm_legit.no_stats)
-shifted_norm = Lowering("shifted-norm", _NORMS, _shift_input)
+NORMS = (aten.native_layer_norm.default, aten.native_group_norm.default, aten._native_batch_norm_legit.no_stats)
+shifted_norm = Lowering("shifted-norm", NORMS, _shift_input)
 
 
 @lowering("batch-norm", aten._native_batch_norm_legit_no_training.default, when=only_first_result_used)

@@ -10,15 +10,13 @@ from torch.fx import GraphModule, Node
 
 from burstport.torch_internals import map_tensors
 
-from ..graph import add_constant, aten, blank, calls, dtype, is_constant, is_float, shape, tidy, value
-from ..lowerings import made_by, sorting
+from ..graph import add_constant, aten, blank, calls, dtype, is_constant, is_float, tidy, value
 from ..tags import float_type_of, pin_to_fp32, tag, why_protected
-from .keep_fp32 import INDICES, OVERFLOW, POSITIONS, find_protected, find_unsafe_in_fp16
+from .keep_fp32 import INDICES, MAGNIFIED, OVERFLOW, POSITIONS, find_long_products, find_protected, find_unsafe_in_fp16
 from .layers import is_dequantize, is_quantize_or_dequantize, mixes_learned
 from .observers import Inputs, watch
 
 MAX_FP16 = torch.finfo(torch.float16).max
-MAX_FACTORS = 256  # near 1, each product in fp16 drops the same small term, and those add up
 HEADROOM = 8  # for inputs that were not tried, and for a sum's partial results
 
 
@@ -34,9 +32,8 @@ def tag_for_whole_graph(program: GraphModule, samples: Sequence[Inputs]) -> None
     This must follow the lowerings, since they leave no positions in sampling whose offsets are bounded.
     """
     reasons = dict.fromkeys(find_too_large(program, samples), OVERFLOW)
-    products = [node for node in calls(program) if made_by(node, sorting.products, sorting.running_reductions)]
-    if any(node.target is aten.mul.Tensor and max(shape(node), default=1) > MAX_FACTORS for node in products):
-        reasons |= dict.fromkeys(products, "long product")
+    reasons |= dict.fromkeys(find_long_products(program), "long product")
+    reasons |= {node: MAGNIFIED for node in calls(program) if why_protected(node) == MAGNIFIED}
     protected = find_protected(program)
     for node, reason in protected.items():
         if reason in (POSITIONS, INDICES) and not mixes_learned(node):

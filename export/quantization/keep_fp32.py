@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -10,11 +10,15 @@ from torch.fx import GraphModule, Node
 
 from ..cost import multiply_adds, total_multiply_adds
 from ..graph import DEFORM_CONV, SCAN, arguments, aten, calls, is_constant, is_float, outputs, shape
+from ..lowerings import made_by, sorting
 from ..tags import tag
 from .layers import WEIGHTED, is_learned, mixes_learned
 
 # Reasons, as the manifest words them.
 POSITIONS, INDICES, OVERFLOW = "sampling positions", "indices", "could overflow"
+MAGNIFIED = "rounding that a norm magnifies"
+
+MAX_FACTORS = 16  # a GPU that truncates takes about 0.07% from a product for each, always the same way
 
 # Each sampling operator, and its argument that holds the positions.
 _SAMPLERS: dict[Any, str] = {DEFORM_CONV: "offset", aten.grid_sampler_2d.default: "grid"}
@@ -50,6 +54,14 @@ def tag_protected(program: GraphModule) -> None:
         tag(node, protected=reason)
 
 
+def protect_norms(norms: Collection[Node]) -> None:
+    """Tag these norms, and what feeds them, back to and including the nearest learned layers."""
+    sources = _upstream(norm.args[0] for norm in norms)
+    results = (user for node in (*norms, *sources) for user in node.users if user.target is operator.getitem)
+    for node in (*norms, *sources, *results):
+        tag(node, protected=MAGNIFIED)
+
+
 def find_last_layers(program: GraphModule) -> set[Node]:
     """The learned layers whose results reach the picture through no other."""
     return set(filter(mixes_learned, _upstream(_image_skip(program).intersection(outputs(program)))))
@@ -74,6 +86,17 @@ def find_unsafe_in_fp16(program: GraphModule) -> dict[Node, str]:
         },
     }
     return _first_reasons(nodes, found)
+
+
+def find_long_products(program: GraphModule) -> set[Node]:
+    """The steps of each lowered `prod` or `cumprod` of many factors, and all that makes those after the last layer."""
+    factors: dict[Node, int] = {}
+    for node in calls(program):
+        if made_by(node, sorting.products, sorting.running_reductions):
+            counts = [factors.get(source, 1) for source in node.all_input_nodes]
+            factors[node] = sum(counts) if node.target is aten.mul.Tensor else max(counts, default=1)
+    long = _upstream(node for node, count in factors.items() if count > MAX_FACTORS)
+    return {node for node in long if not mixes_learned(node)}
 
 
 def _first_reasons(nodes: list[Node], found: dict[str, set[Node]]) -> dict[Node, str]:

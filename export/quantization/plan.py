@@ -22,9 +22,10 @@ from .budget import ASSUMED_PSNR, DropMeter, GateMeter, meet_gate, search
 from .calibration import Sample
 from .capabilities import INTEGER, QuantCapabilities
 from .choice import choose_int8, choose_palettized, takes_int8_weights
+from .conditioning import find_magnifying_norms
 from .equalization import equalize_inputs
 from .half import insert_casts, tag_for_casts, tag_for_whole_graph
-from .keep_fp32 import find_last_layers, tag_protected
+from .keep_fp32 import find_last_layers, protect_norms, tag_protected
 from .layers import WEIGHTED, is_dequantize, is_learned, learned_layers, numel, weight_of
 from .observers import copy_of
 from .ranges import Histograms
@@ -46,7 +47,7 @@ class PrecisionPlan:
     """Decides the precision of each node of `program`, and tags it. Mutates `program`.
 
     `samples` calibrate int8, and are searched for values that would overflow fp16. `kinds` describe the outputs.
-    With `gate`, int8 is held to what `verify` will ask.
+    With `gate`, int8 and the norms in fp16 are held to what `verify` will ask.
     """
 
     def __init__(
@@ -80,6 +81,8 @@ class PrecisionPlan:
         elif precision == "palettized":
             for layer in choose_palettized(program):
                 tag(layer, quantized=precision)
+        elif gate:
+            protect_norms(find_magnifying_norms(program, gate))
         if self._uses_fp16 and capabilities.fp16 == "casts":
             tag_for_casts(program, self._inputs)
         self._captured = copy_of(program)  # the caller goes on to lower `program`

@@ -35,8 +35,9 @@ def on_gpu(tools):
 class Burst(nn.Module):
     """What the delegate would not take as it is: five axes, a clamp to 0..1, a shuffle, deformation and a scan."""
 
-    def __init__(self):
+    def __init__(self, normalized_shape):
         super().__init__()
+        self.normalized_shape = normalized_shape
         self.embed, self.offsets, self.head = nn.Conv2d(3, 4, 3, padding=1), nn.Conv2d(4, 2, 1), nn.Conv2d(8, 12, 1)
         self.kernel, self.rates = nn.Parameter(torch.randn(4, 4, 1, 1)), nn.Parameter(-torch.rand(8, 2))
 
@@ -44,7 +45,7 @@ class Burst(nn.Module):
         x = self.embed(frames[0])
         x = deform_conv2d(x, self.offsets(x).tanh(), self.kernel).reshape(1, 8, -1)
         x = selective_scan(x, x.sigmoid(), self.rates, x[:, :2], x[:, 2:4]).reshape(1, 8, 4, 4)
-        x = F.layer_norm(900 * x.tanh(), x.shape[1:])  # its squares would overflow
+        x = F.layer_norm(900 * x.tanh(), self.normalized_shape)  # its squares would overflow
         return (F.pixel_shuffle(self.head(x), 2) + 0.5).clamp(0, 1)[None]
 
 
@@ -59,12 +60,18 @@ def verified_wholly_on_the_gpu(on_gpu, bundle):
 
 def test_fp16_runs_wholly_on_the_delegate_and_gets_no_latency(on_gpu, tmp_path):
     torch.manual_seed(0)
-    bundle = export(Burst(), (torch.rand(1, 2, 3, 4, 4),), tmp_path / "bundle", "litert", "fp16")
+    bundle = export(Burst([8, 4, 4]), (torch.rand(1, 2, 3, 4, 4),), tmp_path / "bundle", "litert", "fp16")
     assert "in fp16 on llvmpipe" in verified_wholly_on_the_gpu(on_gpu, bundle)["runtime"]
     timed = on_gpu("bench", bundle.folder)
     assert timed.returncode == 2 and "only emulated" in timed.stderr
     without = on_gpu("verify", bundle.folder, driver=tmp_path / "none.json")
     assert without.returncode == 2 and "mesa-lavapipe" in without.stderr
+
+
+def test_a_norm_over_four_close_values_passes_the_gate_in_fp32(on_gpu, tmp_path):
+    torch.manual_seed(0)
+    bundle = export(Burst([4]), (torch.rand(1, 2, 3, 4, 4),), tmp_path / "bundle", "litert", "fp16")
+    assert "in fp32 on llvmpipe" in verified_wholly_on_the_gpu(on_gpu, bundle)["runtime"]
 
 
 class Traps(nn.Module):
@@ -97,4 +104,5 @@ def test_the_delegates_own_faults_are_avoided(on_gpu, tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 def test_each_shipped_network_passes_the_fp16_gate_there(on_gpu, tmp_path, model):
     with_tile(network := load_model(model), 128)
-    verified_wholly_on_the_gpu(on_gpu, export(network, None, tmp_path / "bundle", "litert", "fp16"))
+    bundle = export(network, None, tmp_path / "bundle", "litert", "fp16")
+    assert "in fp16 on llvmpipe" in verified_wholly_on_the_gpu(on_gpu, bundle)["runtime"]
