@@ -17,7 +17,7 @@ from burstport.runtime import load, verify
 pytest.importorskip("coreai_torch")
 from coreai.authoring import AIModelAsset
 
-from burstport.export.targets.coreai_compression import kmeans_palette
+from burstport.export.targets.coreai.compression import kmeans_palette
 
 pytestmark = pytest.mark.filterwarnings("ignore:coreai-torch has only been validated")
 

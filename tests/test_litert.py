@@ -9,7 +9,7 @@ from torch import nn
 from burstport.errors import BurstportError
 from burstport.runtime import load, verify
 from burstport.runtime.runners import find_runner
-from burstport.runtime.runners.litert_metadata import gpu_precision
+from burstport.runtime.runners.litert.metadata import gpu_precision
 
 pytest.importorskip("litert_torch")
 from ai_edge_litert.interpreter import Interpreter

@@ -71,11 +71,11 @@ RUNTIMES = {
     ),
     "coreai": TargetRuntime(("coreai:CoreAIRunner",), checked_at_export=True),
     "litert": TargetRuntime(
-        ("litert:LiteRTRunner",),
+        ("litert.runner:LiteRTRunner",),
         {"android": "tool"},
         checked_at_export=True,
         compute_units=("all", "cpu", "gpu"),
-        benchmark_tool="litert_benchmark:BenchmarkModel",
+        benchmark_tool="litert.benchmark_model:BenchmarkModel",
     ),
     "onnx": TargetRuntime(("onnx:OnnxRunner",), {"ssh": "python"}, checked_at_export=True),
     "tensorrt": TargetRuntime(

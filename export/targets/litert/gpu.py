@@ -6,8 +6,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from burstport.bundle import UndelegatedOp
 
-from ..lowerings.folding import RANK
-from .litert_file import TfliteFile, Type
+from ...lowerings.folding import RANK
+from .tflite_file import TfliteFile, Type
 
 BROADCASTING = frozenset(
     """

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ..quantization.half import MAX_FP16
-from ..tags import float_type_of, is_pinned_to_fp32, quantization_of
-from .litert_file import TfliteFile, Type
+from ...quantization.half import MAX_FP16
+from ...tags import float_type_of, is_pinned_to_fp32, quantization_of
+from .tflite_file import TfliteFile, Type
 
 LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")  # weights are the second input of each
 FP16_DEQUANTIZE_VERSION = 3

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from burstport.bundle import TensorSpec
 
-from ..graph import module_name
+from ...graph import module_name
 
 Type = schema.TensorType
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional as F
 
-from ..graph import add_call, arguments, aten, blank, dtype, is_constant, only_first_result_used, outputs, shape, value
-from ..lowerings import convolutions, folding, layouts, lower
-from ..lowerings.folding import RANK
-from ..lowerings.rewriting import by_formula, lowering, only
+from ...graph import add_call, arguments, aten, blank, dtype, is_constant, only_first_result_used, outputs, shape, value
+from ...lowerings import convolutions, folding, layouts, lower
+from ...lowerings.folding import RANK
+from ...lowerings.rewriting import by_formula, lowering, only
 
 MOVES = (folding.separate_moves, layouts.fuse_layouts(max_rank=RANK), folding.reshape_once)
 
@@ -65,6 +65,26 @@ def padding_of_four_axes(x: Tensor, padding: list[int], fill: float) -> Tensor:
     leading = RANK - x.dim()
     padded = F.pad(x.reshape(*[1] * leading, *x.shape), padding, value=fill)
     return padded.reshape(padded.shape[leading:])
+
+
+def _could_look_undone(node: Node) -> bool:
+    """Whether it has three axes, two of them equally long, and may follow a reshape that drops a batch of one."""
+    sizes = shape(node.args[0])
+    if len(sizes) != RANK - 1 or len(set(sizes)) == len(sizes):
+        return False
+    pending, seen = [node], set()
+    while pending:  # the converter moves reshapes past arithmetic
+        sources = {x for x in pending.pop().all_input_nodes if isinstance(x.meta["val"], Tensor)} - seen
+        pending += [x for x in sources if math.prod(shape(x)) == math.prod(sizes)]
+        seen |= sources
+    return any(shape(x) == (1, *sizes) for x in seen)
+
+
+@lowering("permute-of-four-axes", aten.permute.default, when=_could_look_undone)
+def permute_of_four_axes(x: Tensor, order: list[int]) -> Tensor:
+    """The converter removes two transposes around such a reshape, if their sizes alone suggest that they cancel."""
+    moved = x.reshape(1, *x.shape).permute(0, *(axis % x.dim() + 1 for axis in order))
+    return moved.reshape(moved.shape[1:])
 
 
 def _has_odd_groups(node: Node) -> bool:

@@ -12,9 +12,9 @@ import numpy as np
 
 from burstport.errors import BurstportError, describe_error, require
 
-from . import Evidence
-from .litert_metadata import GPU_PRECISION, OUTPUT_SHAPES, count_operators, read_metadata, split_in_log
-from .native_log import captured_native_log, without_native_log
+from .. import Evidence
+from ..native_log import captured_native_log, without_native_log
+from .metadata import GPU_PRECISION, OUTPUT_SHAPES, count_operators, read_metadata, split_in_log
 
 require("litert", "ai_edge_litert")
 from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, HardwareAccelerator, Options  # noqa: E402

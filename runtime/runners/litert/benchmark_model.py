@@ -5,8 +5,8 @@ from pathlib import Path
 
 from burstport.errors import BurstportError
 
-from . import cache_folder
-from .litert_metadata import gpu_precision, split_in_log
+from .. import cache_folder
+from .metadata import gpu_precision, split_in_log
 
 DOWNLOAD = "https://storage.googleapis.com/litert/binaries/latest/android_arm64/benchmark_model"
 RESULTS = "BENCHMARK RESULTS"

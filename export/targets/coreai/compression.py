@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ..graph import add_call, add_constant, arguments, calls, shape, tidy, value
-from ..quantization.layers import WEIGHTED, is_dequantize, is_learned, is_quantize_or_dequantize, weight_of
-from ..tags import quantization_of
+from ...graph import add_call, add_constant, arguments, calls, shape, tidy, value
+from ...quantization.layers import WEIGHTED, is_dequantize, is_learned, is_quantize_or_dequantize, weight_of
+from ...tags import quantization_of
 
 KMEANS_STEPS = 200
 

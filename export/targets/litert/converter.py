@@ -3,19 +3,21 @@
 Its public `convert` would trace the graph once more, and lose which node each tensor came from.
 """
 
-from contextlib import ExitStack
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from burstport.patching import replaced
 from burstport.torch_internals import quantized_operators
 
-from ...runtime.runners.native_log import without_native_log
-from ..graph import add_call, add_constant, aten, calls, tidy, to_exported_program, value
-from ..quantization.layers import is_dequantize, source_of
-from ..tags import quantization_of
+from ....runtime.runners.native_log import without_native_log
+from ...graph import add_call, add_constant, aten, calls, tidy, to_exported_program, value
+from ...lowerings.windows import resized
+from ...quantization.layers import is_dequantize, source_of
+from ...tags import quantization_of
 
 with without_native_log():
     from litert_torch import fx_infra
@@ -34,10 +36,8 @@ def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
     for name, node in origins.items():
         node.meta.update(nn_module_stack={name: ("", name)}, stack_trace=None)
     signature = Signature(DEFAULT_SIGNATURE_NAME, program, exported.example_inputs[0], {})
-    with without_native_log(), ExitStack() as undo:
-        # It would make infinite constants finite, and in place, where they may be the user's own tensors.
-        undo.callback(setattr, inline_consts, "_clamp_inf_values", inline_consts._clamp_inf_values)
-        inline_consts._clamp_inf_values = lambda x: x
+    # It would make infinite constants finite, and in place, where they may be the user's own tensors.
+    with without_native_log(), replaced(inline_consts, "_clamp_inf_values", lambda x: x):
         decompositions = fx_infra.decomp.pre_convert_decomp() | {aten.topk.default: _top_k}
         exported = fx_infra.safe_run_decompositions(exported, decompositions, can_skip=False)
         exported = core._run_convert_passes(exported)
@@ -47,10 +47,11 @@ def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
 
 def _top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True, _: bool = True) -> tuple[Tensor, Tensor]:
     """By LiteRT's own operator. The converter would write a sort, which LiteRT cannot run."""
-    moved = (x if x.is_floating_point() else x.int()).movedim(axis, -1)
+    folded = 1, math.prod(x.shape[:axis]), x.shape[axis], -1  # see `permute_of_four_axes`
+    moved = (x if x.is_floating_point() else x.int()).reshape(folded).mT
     values, indices = torch.ops.tfl.topk_v2((moved if largest else -moved).reshape(-1, moved.shape[-1]), k)
     results = (values if largest else -values).to(x.dtype), indices.long()
-    values, indices = (part.reshape(*moved.shape[:-1], k).movedim(-1, axis) for part in results)
+    values, indices = (part.reshape(*moved.shape[:-1], k).mT.reshape(resized(x.shape, axis, k)) for part in results)
     return values, indices
 
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from burstport.errors import BurstportError
 
-from ...runtime.runners.litert_metadata import GPU_PRECISION, OUTPUT_SHAPES
-from ..graph import calls, describe_origin, operator_name
-from ..lowerings import Lowering, deform, lower, offsets, reductions, warp, windows
-from ..quantization.capabilities import QuantCapabilities
-from ..quantization.observers import copy_of
-from ..tags import is_pinned_to_fp32
-from . import litert_lowerings as own
-from .accelerators import MAX_COPIES, accelerator_lowerings
-from .target import ConversionJob, Converted, Target
+from ....runtime.runners.litert.metadata import GPU_PRECISION, OUTPUT_SHAPES
+from ...graph import calls, describe_origin, operator_name
+from ...lowerings import Lowering, deform, lower, offsets, reductions, warp, windows
+from ...quantization.capabilities import QuantCapabilities
+from ...quantization.observers import copy_of
+from ...tags import is_pinned_to_fp32
+from ..accelerators import MAX_COPIES, accelerator_lowerings
+from ..target import ConversionJob, Converted, Target
+from . import lowerings as own
 
 # LiteRT has no sampler. Shifted copies are safe in fp16, and rows take any offsets.
 FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
@@ -41,10 +41,10 @@ LOWERINGS = (
 
 
 def convert(job: ConversionJob) -> Converted:
-    from .litert_converter import to_flatbuffer
-    from .litert_file import TfliteFile
-    from .litert_gpu import outside_gpu, suit_to_gpu
-    from .litert_weights import shrink_weights
+    from .converter import to_flatbuffer
+    from .gpu import outside_gpu, suit_to_gpu
+    from .tflite_file import TfliteFile
+    from .weights import shrink_weights
 
     # The GPU delegate has one precision for the whole graph.
     is_half = job.precision == "fp16" and not any(map(is_pinned_to_fp32, calls(job.program)))
@@ -52,6 +52,7 @@ def convert(job: ConversionJob) -> Converted:
     if is_half:
         lower(program, (reductions.group_norm, reductions.instance_norm, own.scaled_layer_norm))
     own.fold_interface(program)
+    lower(program, (own.permute_of_four_axes,))  # last, since the other moves would undo it
     file = TfliteFile(*to_flatbuffer(program))
     file.mend_scatters()
     suit_to_gpu(file)

@@ -10,8 +10,8 @@ from torch.fx import GraphModule, Node
 
 from burstport.bundle import UndelegatedOp
 
-from ...runtime.runners.native_log import without_native_log
-from ..graph import (
+from ....runtime.runners.native_log import without_native_log
+from ...graph import (
     add_call,
     add_constant,
     aten,
@@ -23,13 +23,13 @@ from ..graph import (
     shape,
     to_exported_program,
 )
-from ..lowerings import activations, deform, offsets, pooling, synonyms, warp
-from ..lowerings.folding import MAX_AXIS
-from ..quantization.capabilities import QuantCapabilities
-from ..quantization.half import insert_casts
-from ..quantization.observers import copy_of
-from .accelerators import MAX_COPIES, accelerator_lowerings
-from .target import ConversionJob, Converted, Target
+from ...lowerings import activations, deform, offsets, pooling, synonyms, warp
+from ...lowerings.folding import MAX_AXIS
+from ...quantization.capabilities import QuantCapabilities
+from ...quantization.half import insert_casts
+from ...quantization.observers import copy_of
+from ..accelerators import MAX_COPIES, accelerator_lowerings
+from ..target import ConversionJob, Converted, Target
 
 # Core AI has no sampler, so what has no bound is looked up in rows.
 LOWERINGS = (
@@ -52,7 +52,7 @@ NEURAL_ENGINE_RANK = 5
 def convert(job: ConversionJob) -> Converted:
     import coreai_torch
 
-    from .coreai_compression import palettize, replace_qdq
+    from .compression import palettize, replace_qdq
 
     program = copy_of(job.program)
     _shield_products(program)
