@@ -170,6 +170,15 @@ def test_no_dispatch_has_more_workgroups_than_an_adreno():
     assert "workgroups" in objection("sum.dim_IntList", rows, [1]) and not objection("clone.default", flat)
 
 
+def test_a_buffer_too_long_to_copy_never_reaches_the_gpu(tmp_path, monkeypatch):
+    network, inputs = Function(lambda x: x[:8].tanh()), [torch.zeros(65_535 * 64 + 1)]
+    outside = dict(undelegated(exported(tmp_path, network, inputs, TARGET, "fp32")))
+    assert "slice_copy.Tensor" in outside and "tanh" not in outside
+    monkeypatch.setattr(vulkan, "is_too_long_to_copy", lambda _: False)
+    with pytest.raises(BurstportError, match="too many workgroups"):
+        exported(tmp_path, network, inputs, TARGET, "fp16")
+
+
 def test_a_kernel_must_fit_in_a_texture():
     def objection(inputs, width):
         weight = replace(operand(8, inputs, width, width), is_constant=True)

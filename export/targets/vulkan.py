@@ -8,7 +8,13 @@ from torch.fx.node import map_arg
 
 from burstport.torch_internals import operator_schema, tree_leaves
 
-from ...runtime.runners.replays.vulkan_rules import MAX_TEXTURE_SIDE, Operand, find_objection, possible_packings
+from ...runtime.runners.replays.vulkan_rules import (
+    MAX_TEXTURE_SIDE,
+    Operand,
+    find_objection,
+    is_too_long_to_copy,
+    possible_packings,
+)
 from ..graph import add_constant, arguments, aten, calls, is_constant, shape, tidy, value
 from ..lowerings import arithmetic, matmul, only, reductions, shaders
 from ..lowerings.rewriting import lowering
@@ -141,6 +147,10 @@ def _breaks_rule(node: Node, inputs: set[str]) -> bool:
     args = [*node.args, *(node.kwargs.get(x.name, x.default_value) for x in rest)]
     described = map_arg(args, lambda source: describe(source.meta["val"], is_weight(source)))
     results = [describe(x) for x in tree_leaves(node.meta["val"])]
+    sources = (describe(x.meta["val"]) for x in node.all_input_nodes if not is_weight(x))
+    # What made such a buffer is left to the CPU, so it would be an input of the delegate call.
+    if any(isinstance(x, Operand) and is_too_long_to_copy(x) for x in sources):
+        return True
     return find_objection(name, described, results) is not None
 
 

@@ -27,6 +27,7 @@ from .vulkan_rules import (
     SPOIL_SPARE_LANES,
     Operand,
     find_objection,
+    is_too_long_to_copy,
     reads_spare_lanes,
 )
 
@@ -98,6 +99,9 @@ def first_objection(graph: schema.VkGraph) -> str | None:
                 return list(map(describe, item.items))
         return _plain_value(item)
 
+    for x in map(describe, (*graph.input_ids, *graph.output_ids)):
+        if isinstance(x, Operand) and is_too_long_to_copy(x):
+            return f"copying a buffer of {list(x.sizes)} to or from the GPU: it needs too many workgroups in a row"
     spoiled: set[int] = set()  # the textures whose spare lanes may not be finite
     for call in graph.chain:
         *args, result = map(describe, call.args)

@@ -87,6 +87,11 @@ def _too_many_workgroups(operator: str, args: Sequence[Any], result: Operand) ->
     return f"a result of {list(result.sizes)} needs over {MAX_WORKGROUPS:,} workgroups in a row. Use a smaller tile"
 
 
+def is_too_long_to_copy(x: Operand) -> bool:
+    """Whether the shader that copies a delegate call's input or output would need too many workgroups."""
+    return not x.packings and math.prod(x.sizes) > MAX_THREADS
+
+
 def reads_spare_lanes(operator: str, shapes: Sequence[Sequence[int]]) -> bool:
     """Whether a call on tensors of these `shapes` sums over an axis that does not fill its last texel."""
     place, axis = READ_SPARE_LANES[operator]
