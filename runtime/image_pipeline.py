@@ -13,6 +13,7 @@ from burstport.imaging import from_unit, linear_to_srgb, size_of, srgb_to_linear
 from burstport.media.folders import base_first
 from burstport.media.framing import fitted_size
 from burstport.media.limits import check_output_size
+from burstport.media.paging import empty_picture, page_out
 from burstport.media.photo import Photo
 from burstport.media.raw_exif import is_own_output
 from burstport.media.still import photo_files, read_still
@@ -100,7 +101,7 @@ class ImagePipeline(Pipeline[Clip]):
         assert wiring is not None and wiring.output.picture is not None
         is_linear, keeps_chroma = wiring.output.picture.linear, wiring.source.planes[1] == wiring.output.planes[1] == 1
         rows, columns = region or map(range, size_of(target))
-        pixels = np.empty((scale * len(rows), scale * len(columns), 3), dtype)
+        pixels = empty_picture((scale * len(rows), scale * len(columns), 3), dtype)
 
         def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
             part = np.moveaxis(linear_to_srgb(planes) if is_linear else planes, 0, -1)
@@ -108,6 +109,7 @@ class ImagePipeline(Pipeline[Clip]):
                 part = part + _enlarged_chroma(target, tile, scale)
             top, left = scale * (tile.rows.keep.start - rows.start), scale * (tile.columns.keep.start - columns.start)
             pixels[top : top + part.shape[0], left : left + part.shape[1]] = from_unit(part, pixels.dtype)
+            page_out(pixels)
 
         job = self._job(frames, (rows, columns))
         step = run_tiles(engine, job, store, progress, overlap=overlap)

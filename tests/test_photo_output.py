@@ -2,6 +2,7 @@
 
 import io
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -135,3 +136,14 @@ def test_the_command_shows_progress_and_writes_the_photo(tmp_path, monkeypatch):
     assert "[b].png (120×60)" in result.stdout
     assert "Merging" in result.stderr
     assert "best 2 of 3" in result.stderr
+
+
+@pytest.mark.parametrize("height", [1, 63, 64, 65, 128, 203])
+def test_strips_join_into_the_whole_picture(height, tmp_path):
+    deep = np.random.default_rng(height).integers(0, 65536, (height, 37, 4), np.uint16)
+    Photo(deep[..., :3], alpha=deep[..., 3]).save(tmp_path / "a.png")
+    assert np.array_equal(cv2.imread(tmp_path / "a.png", cv2.IMREAD_UNCHANGED)[..., [2, 1, 0, 3]], deep)
+    pixels = deep[..., :3].astype(np.uint8)
+    Photo(pixels).save(tmp_path / "a.jpg")
+    Image.fromarray(pixels).save(tmp_path / "whole.jpg", quality=95, subsampling=0)
+    assert np.array_equal(Image.open(tmp_path / "a.jpg"), Image.open(tmp_path / "whole.jpg"))

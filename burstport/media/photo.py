@@ -1,7 +1,7 @@
 """A finished picture, and the files that it can be saved as."""
 
-import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +13,15 @@ from burstport.burst.colour import CameraColour
 from burstport.errors import BurstportError, require
 from burstport.files import check_destination, whole_file
 from burstport.media.exif import exif_to_keep
+from burstport.media.paging import page_out
+from burstport.media.strips import STRIP_ROWS, write_jpeg, write_png
 from burstport.media.tiff import write_dng, write_tiff
 
 FORMATS = {
     ".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".heic": "HEIC", ".heif": "HEIC",
     ".tif": "TIFF", ".tiff": "TIFF", ".dng": "DNG",
 }  # fmt: skip
-_JPEG_QUALITY, _HEIC_QUALITY = 95, 70
+_HEIC_QUALITY = 70
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,27 @@ class Photo:
         profile = self.profile or _srgb_profile()
         with whole_file(path, overwrite=overwrite) as scratch:
             if kind == "DNG":
-                write_dng(scratch, self._samples(np.uint16, opaque=True), exif, self.camera or profile)
+                write_dng(scratch, self._strips(np.uint16, opaque=True), len(self.pixels), exif, self.camera or profile)
             elif kind == "TIFF":
-                write_tiff(scratch, self._samples(np.uint16), exif, None if self.camera else profile)
+                write_tiff(scratch, self._strips(np.uint16), len(self.pixels), exif, None if self.camera else profile)
             elif kind == "HEIC":
                 _write_heic(scratch, self._samples(np.uint8), exif, profile)
-            elif kind == "PNG" and self.pixels.dtype == np.uint16:
-                _write_deep_png(scratch, self._samples(np.uint16), exif, profile)
+            elif kind == "PNG":
+                write_png(scratch, self._strips(self.pixels.dtype.type), len(self.pixels), exif, profile)
             else:
-                options = {"quality": _JPEG_QUALITY, "subsampling": 0} if kind == "JPEG" else {"compress_level": 1}
-                with _CheckedWriter(io.FileIO(scratch, "w")) as file:
-                    image = Image.fromarray(self._samples(np.uint8, opaque=kind == "JPEG"))
-                    image.save(file, kind, icc_profile=profile, exif=exif, **options)
+                write_jpeg(scratch, self._strips(np.uint8, opaque=True), len(self.pixels), exif, profile)
 
-    def _samples(self, dtype: type, *, opaque: bool = False) -> np.ndarray:
+    def _strips(self, dtype: type, *, opaque: bool = False) -> Iterator[np.ndarray]:
+        for top in range(0, len(self.pixels), STRIP_ROWS):
+            yield self._samples(dtype, slice(top, top + STRIP_ROWS), opaque=opaque)
+            page_out(self.pixels)
+
+    def _samples(self, dtype: type, rows: slice = slice(None), *, opaque: bool = False) -> np.ndarray:
         """RGB in `dtype`. Transparency becomes a fourth channel or, if `opaque`, is laid over white."""
-        pixels = _in_depth(self.pixels, dtype)
+        pixels = _in_depth(self.pixels[rows], dtype)
         if self.alpha is None:
             return pixels
-        alpha = _in_depth(self.alpha, dtype)
+        alpha = _in_depth(self.alpha[rows], dtype)
         if not opaque:
             return np.dstack([pixels, alpha])
         darkness = cv2.multiply(np.invert(pixels), cv2.merge([alpha] * 3), scale=1 / np.iinfo(alpha.dtype).max)
@@ -72,13 +76,6 @@ def _in_depth(samples: np.ndarray, dtype: type) -> np.ndarray:
     if dtype is np.uint8:
         return cv2.convertScaleAbs(samples, alpha=1 / 257)
     return np.multiply(samples, 257, dtype=np.uint16)
-
-
-class _CheckedWriter(io.BufferedWriter):
-    """Hides its descriptor. Given one, Pillow writes to it directly, and misses a last write that was cut short."""
-
-    def fileno(self) -> int:
-        raise io.UnsupportedOperation
 
 
 def output_format(path: Path, *, linear: bool = False) -> str:
@@ -99,14 +96,6 @@ def _srgb_profile() -> bytes:
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     # Bytes 24 to 35 are the time of creation: fixed, so that equal pictures are equal files.
     return profile[:24] + np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes() + profile[36:]
-
-
-def _write_deep_png(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes) -> None:
-    """With OpenCV, since Pillow writes only 8 bits of colour."""
-    blocks = [np.frombuffer(block, np.uint8) for block in (exif.tobytes().removeprefix(b"Exif\0\0"), profile)]
-    swapped = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA if pixels.shape[2] == 4 else cv2.COLOR_RGB2BGR)
-    _, data = cv2.imencodeWithMetadata(".png", swapped, [cv2.IMAGE_METADATA_EXIF, cv2.IMAGE_METADATA_ICCP], blocks)
-    path.write_bytes(data.data)
 
 
 def _write_heic(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes) -> None:

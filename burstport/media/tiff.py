@@ -1,6 +1,8 @@
 """16-bit TIFF and linear DNG. Pillow lays out the directories, since tifffile cannot write EXIF's nested ones."""
 
 import io
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +21,21 @@ _ROWS_PER_STRIP = 64
 _D50_TO_D65 = np.array([[0.95558, -0.02304, 0.06316], [-0.02829, 1.00994, 0.02101], [0.01230, -0.02048, 1.32991]])
 
 
-def write_tiff(path: Path, pixels: np.ndarray, exif: Image.Exif, profile: bytes | None) -> None:
-    directory = _directory(pixels, exif, _RGB)
+def write_tiff(path: Path, strips: Iterable[np.ndarray], height: int, exif: Image.Exif, profile: bytes | None) -> None:
+    first = next(strips := iter(strips))
+    directory = _directory((height, *first.shape[1:]), exif, _RGB)
     if profile:
         directory[Base.InterColorProfile] = profile
-    _write(path, directory, pixels)
+    _write(path, directory, itertools.chain([first], strips))
 
 
-def write_dng(path: Path, pixels: np.ndarray, exif: Image.Exif, colour: CameraColour | bytes) -> None:
+def write_dng(
+    path: Path, strips: Iterable[np.ndarray], height: int, exif: Image.Exif, colour: CameraColour | bytes
+) -> None:
     """Linear camera RGB with its `CameraColour`, or a display picture with its ICC profile, which is made linear."""
     white, exposure = 65535, 0.0
     if isinstance(colour, bytes):
-        pixels, xyz_to_camera, neutral = _linear_light(pixels), np.linalg.inv(_primaries(colour)), np.ones(3)
+        strips, xyz_to_camera, neutral = _linear_light(strips), np.linalg.inv(_primaries(colour)), np.ones(3)
     else:
         daylight = colour.white_balance if colour.daylight_balance is None else colour.daylight_balance
         xyz_to_camera = np.linalg.inv(SRGB_TO_XYZ @ colour.to_srgb @ np.diag(daylight / daylight[1]))
@@ -38,7 +43,8 @@ def write_dng(path: Path, pixels: np.ndarray, exif: Image.Exif, colour: CameraCo
         exposure = colour.baseline_exposure
         if colour.clipped:  # an editor tints highlights that stop short of WhiteLevel
             white = round(white * colour.saturation)
-    directory = _directory(pixels, exif, _LINEAR_RAW)
+    first = next(strips := iter(strips))
+    directory = _directory((height, *first.shape[1:]), exif, _LINEAR_RAW)
     for tag, kind, value in (
         (Base.DNGVersion, TiffTags.BYTE, bytes([1, 4, 0, 0])),
         (Base.DNGBackwardVersion, TiffTags.BYTE, bytes([1, 1, 0, 0])),
@@ -51,7 +57,7 @@ def write_dng(path: Path, pixels: np.ndarray, exif: Image.Exif, colour: CameraCo
     ):
         directory.tagtype[tag] = kind
         directory[tag] = value
-    _write(path, directory, pixels)
+    _write(path, directory, itertools.chain([first], strips))
 
 
 def check_tiff_size(height: int, width: int) -> None:
@@ -62,8 +68,8 @@ def check_tiff_size(height: int, width: int) -> None:
         )
 
 
-def _directory(pixels: np.ndarray, exif: Image.Exif, photometric: int) -> ImageFileDirectory_v2:
-    height, width, channels = pixels.shape
+def _directory(shape: tuple[int, ...], exif: Image.Exif, photometric: int) -> ImageFileDirectory_v2:
+    height, width, channels = shape
     check_tiff_size(height, width)
     edges = np.append(np.arange(0, height, _ROWS_PER_STRIP), height) * width * 2 * channels
     directory = ImageFileDirectory_v2(prefix=b"II")
@@ -88,11 +94,11 @@ def _directory(pixels: np.ndarray, exif: Image.Exif, photometric: int) -> ImageF
     return directory
 
 
-def _write(path: Path, directory: ImageFileDirectory_v2, pixels: np.ndarray) -> None:
+def _write(path: Path, directory: ImageFileDirectory_v2, strips: Iterable[np.ndarray]) -> None:
     with path.open("wb") as file:
         directory.save(file)
-        for top in range(0, len(pixels), _ROWS_PER_STRIP):
-            file.write(np.ascontiguousarray(pixels[top : top + _ROWS_PER_STRIP], "<u2").data)
+        for strip in strips:
+            file.write(np.ascontiguousarray(strip, "<u2").data)
 
 
 def _fractions(values: np.ndarray) -> tuple[IFDRational, ...]:
@@ -110,6 +116,7 @@ def _primaries(profile: bytes) -> np.ndarray:
     return _D50_TO_D65 @ np.array([xyz for xyz, _ in colorants]).T
 
 
-def _linear_light(pixels: np.ndarray) -> np.ndarray:
+def _linear_light(strips: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
     """Undo the curve that sRGB and Display P3 share."""
-    return to_uint16(srgb_to_linear(np.linspace(0, 1, 65536))).ravel()[pixels]
+    table = to_uint16(srgb_to_linear(np.linspace(0, 1, 65536))).ravel()
+    return (table[strip] for strip in strips)
