@@ -1,6 +1,6 @@
 """The substitutes for CUDA-only packages, each against its definition, and in networks of the published styles."""
 
-import importlib
+import importlib.machinery
 import itertools
 import sys
 import types
@@ -143,3 +143,41 @@ def test_untidy_research_code_exports_unchanged(kind, target, tmp_path):
     )
     with substituted(network):
         assert relative_error(method(*(x.numpy() for x in inputs)), run(network, inputs)) < 1e-4
+
+
+CUPY_FILE = """
+import cupy, torch
+
+kernel_Correlation_updateOutput = '''kernel_Correlation_updateOutput: a stand-in, with only what export recognizes it by
+    dx = top_channel % 9 - 4; dy = top_channel / 9 - 4; total_sum / (float)sumelems'''
+
+@cupy.util.memoize(for_each_device=True)
+def launch():
+    raise NotImplementedError
+
+class _FunctionCorrelation(torch.autograd.Function):
+    forward = staticmethod(lambda context, first, second: launch())
+
+def correlate(first, second):
+    return _FunctionCorrelation.apply(first, second)
+"""
+
+
+def test_the_cupy_cost_volume_is_supplied_only_to_its_own_file(monkeypatch, tmp_path):
+    (tmp_path / "cost_volume.py").write_text(CUPY_FILE)
+    (tmp_path / "other_kernel.py").write_text(CUPY_FILE.replace("9 - 4", "7 - 3"))
+    monkeypatch.syspath_prepend(tmp_path)
+    if importlib.machinery.PathFinder.find_spec("cupy"):
+        pytest.skip("CuPy is installed")
+    with pytest.raises(ImportError, match="cupy"):
+        importlib.import_module("other_kernel")
+    try:
+        correlate = importlib.import_module("cost_volume").correlate
+        first, second = torch.randn(2, 1, 3, 6, 7)
+        (volume,) = load(export(Function(correlate), (first, second), tmp_path / "b", "onnx").folder)(first, second)
+    finally:
+        del sys.modules["cupy"], sys.modules["cost_volume"]
+    down, across = 2, -1
+    expected = (first[0, :, 1, 3] * second[0, :, 1 + down, 3 + across]).mean().item()
+    assert volume.shape == (1, 81, 6, 7)
+    assert volume[0, 9 * (down + 4) + across + 4, 1, 3] == pytest.approx(expected, abs=1e-6)

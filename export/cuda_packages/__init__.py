@@ -13,7 +13,7 @@ from torch import nn
 from burstport.ops import selective_scan
 
 from ..cpu_only import running_on_cpu
-from . import correlation, deform, mamba
+from . import correlation, cupy_kernels, deform, mamba
 
 
 def _by_name(*parts: Any) -> dict[str, Any]:
@@ -64,6 +64,8 @@ class _Substitutes(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Python looks for a name that a package lacks as a submodule, so those requests come here too."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name == "cupy":
+            return importlib.machinery.ModuleSpec(name, self) if cupy_kernels.is_imported_by_kernel_file() else None
         parent = name.rpartition(".")[0]
         is_ours = getattr(sys.modules.get(parent), "__loader__", None) is self
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if name in SUBSTITUTES or is_ours else None
@@ -72,9 +74,12 @@ class _Substitutes(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         def missing(name: str) -> None:
             raise AttributeError(_not_supplied(f"{module.__name__}.{name}"))
 
-        if module.__name__ not in SUBSTITUTES:
+        if module.__name__ == "cupy":
+            vars(module).update(cupy_kernels.CUPY)
+        elif module.__name__ in SUBSTITUTES:
+            vars(module).update(SUBSTITUTES[module.__name__], __getattr__=missing)
+        else:
             raise ImportError(_not_supplied(module.__name__), name=module.__name__)
-        vars(module).update(SUBSTITUTES[module.__name__], __getattr__=missing)
 
 
 def make_importable() -> None:
@@ -97,6 +102,9 @@ def substituted(network: nn.Module) -> Iterator[None]:
         if real.get(name, part) is not part and callable(real[name]) and not isinstance(part, type)
     }
     scopes = [real for real, _ in installed]
+    for names in cupy_kernels.kernel_files():
+        ours[id(names[cupy_kernels.FUNCTION])] = cupy_kernels.CostVolume
+        scopes.append(names)
     for layer in network.modules() if ours else ():
         methods = (method for kind in type(layer).__mro__ for method in vars(kind).values())
         scopes += [vars(layer), *(method.__globals__ for method in methods if isinstance(method, types.FunctionType))]
