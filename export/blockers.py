@@ -23,6 +23,10 @@ CONTROL_FLOW = "branches or loops on its data. Compute both sides and choose wit
 PYTHON_VALUE = "turns a tensor into a Python number or a NumPy array. Keep it a tensor, and use PyTorch operators on it"
 DYNAMIC_SHAPE = "makes a size from its data, as x[mask] and nonzero do. Keep the shape fixed, and use torch.where"
 RANDOM = "draws random numbers, so no export could match it. Take the noise as an input"
+STATE = (
+    "changes {} as it runs, and a bundle keeps no state between calls. "
+    "Take that tensor as an input, and return its new value"
+)
 
 _SPECS = filter(None, map(importlib.util.find_spec, ("torch", "torchvision", "einops", "numpy", "burstport.ops")))
 _FOLDERS = (Path(__file__).parent, *(Path(str(spec.origin)).parent for spec in _SPECS))
@@ -40,15 +44,21 @@ class Blocker(NamedTuple):
         return describe_origin({"module": self.module, "source": self.source})
 
 
-def refusal(blockers: Iterable[Blocker]) -> BurstportError:
-    """Make one error that lists all `blockers`. A line that many layers share is listed once."""
-    distinct: dict[tuple[str, str], Blocker] = {}
-    for blocker in blockers:
-        distinct.setdefault((blocker.source, blocker.problem), blocker)
-    sentences = [f"{blocker.place} {blocker.problem}." for blocker in distinct.values()]
-    if len(sentences) > 1:
-        return BurstportError("\n- ".join([f"Cannot export, for {len(sentences)} reasons:", *sentences]))
-    return BurstportError(f"Cannot export: {sentences[0]}")
+class Refusal(BurstportError):
+    """One error that lists all `blockers`. A line that many layers share is listed once."""
+
+    def __init__(self, blockers: Iterable[Blocker]) -> None:
+        distinct: dict[tuple[str, str], Blocker] = {}
+        for blocker in blockers:
+            distinct.setdefault((blocker.source, blocker.problem), blocker)
+        self.blockers = list(distinct.values())
+        super().__init__(self.blockers)
+
+    def __str__(self) -> str:
+        sentences = [f"{blocker.place} {blocker.problem}." for blocker in self.blockers]
+        if len(sentences) > 1:
+            return "\n- ".join([f"Cannot export, for {len(sentences)} reasons:", *sentences])
+        return f"Cannot export: {sentences[0]}"
 
 
 def is_users_file(path: str) -> bool:

@@ -18,7 +18,7 @@ from burstport.errors import BurstportError, describe_error
 from burstport.torch_internals import is_control_flow, tree_leaves
 
 from . import blockers
-from .blockers import Blocker, is_users_file, locate, refusal, source_line
+from .blockers import Blocker, Refusal, is_users_file, locate, source_line
 from .dry_run import DryRun, Replay, draws_random_numbers
 from .graph import add_constant, aten, copy_calls, is_constant, tidy, value
 from .masked_assignment import rewrite_masked_assignments
@@ -47,7 +47,6 @@ KEPT_WHOLE = (
     aten.eye.default,  # from 256 rows, its decomposition needs a dtype that PyTorch cannot count in
     aten.eye.m,
 )
-_OWN_FORMS = (aten.reshape.default, aten.linear.default)  # what views and products with weights become
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 BRANCH_POLICIES = ("refuse", "traced")
 
@@ -56,11 +55,6 @@ BRANCH_POLICIES = ("refuse", "traced")
 def decompositions() -> dict[Any, Any]:
     table: dict[Any, Any] = torch.export.default_decompositions().materialize()
     return {op: rule for op, rule in table.items() if op not in KEPT_WHOLE and op.namespace == "aten"}
-
-
-def is_widely_supported(operator: Any) -> bool:
-    """Whether it is a Core ATen operator, or one that every converter can decompose."""
-    return torch.Tag.core in operator.tags or operator in (*KEPT_WHOLE, *_OWN_FORMS) or operator in decompositions()
 
 
 def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "refuse") -> GraphModule:
@@ -85,7 +79,7 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "ref
         found = list(filter(None, map(_blocker, _drop_dead_nodes(exported.graph))))
     assumed = [x for x in dry_run.blockers if branches == "traced" and x.problem == blockers.BRANCH]
     if found := [x for x in dry_run.blockers if x not in assumed] + found:
-        raise refusal(found) from failure
+        raise Refusal([*found, *_state_blockers(dry_run.kept_state())]) from failure
     program = _own_graph(exported)
     program.meta["traced_branches"] = list({x.source: x.place for x in assumed}.values())
     return program
@@ -140,15 +134,16 @@ def _own_graph(exported: ExportedProgram) -> GraphModule:
         elif output.kind in _MUTATIONS and not (is_constant(result) and value(result).equal(tensors[output.target])):
             stateful.append(output.target)  # masking a weight again, which leaves it as it was, is no state
     if stateful:
-        raise BurstportError(
-            f"The network changes {', '.join(stateful)} as it runs, and a bundle keeps no state between calls. "
-            "Take that tensor as an input, and return its new value."
-        )
+        raise Refusal(_state_blockers(stateful))
     if not results:
         raise BurstportError("The network returns no tensor, so there is nothing to export.")
     graph.output(results)
     tidy(program)
     return program
+
+
+def _state_blockers(names: Sequence[str]) -> list[Blocker]:
+    return [Blocker("", "", blockers.STATE.format(", ".join(names)))] if names else []
 
 
 def _origin(node: Node) -> dict[str, str]:

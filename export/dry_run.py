@@ -74,10 +74,14 @@ class DryRun(_CallCounter):
         self._sizing: list[Tensor] = []  # by the current call, to find the size of its result
 
     def run(self, inputs: Sequence[Tensor]) -> None:
-        inputs = [x.clone() for x in inputs]
+        self.caller, inputs = sys._getframe(), [x.clone() for x in inputs]
         self._mark_varying(inputs)
         with watching_operators(self._follow), self:
             self.network(*inputs)
+
+    def kept_state(self) -> list[str]:
+        """The buffers that the run left depending on its inputs."""
+        return [name for name, buffer in self.network.named_buffers() if self._varies(buffer)]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         key, source = self.identify(function)

@@ -27,6 +27,7 @@ from .examples import ExampleInputs
 from .golden import write_golden
 from .graph import calls, module_name
 from .lowerings.winograd import as_stored
+from .missing_operators import listing_missing_operators
 from .quantization.calibration import Calibration, Sample, gather_samples
 from .quantization.layers import is_learned
 from .request import ExportRequest, check_request
@@ -99,7 +100,9 @@ def _write_entry(
     target, interface = request.target, subject.interface(name)
     inputs, outputs, cases = interface.inputs, interface.outputs, interface.cases
     examples = [torch.tensor(array) for array in cases[0].inputs]
-    program = capture(subject.entry_points[name].module, examples, branches=branches)
+    module = subject.entry_points[name].module
+    with listing_missing_operators(module, examples, request):
+        program = capture(module, examples, branches=branches)
     traced_branches = program.meta["traced_branches"]
     untraced = cases[min(1, len(cases) - 1)]
     check_trace(program, outputs, untraced)
@@ -121,7 +124,7 @@ def _write_entry(
 
     job = conversion.job(program, inputs, outputs, folder / artifact)
     weights = _stored_weights(job.program)
-    with explained(job.program, target.name):
+    with listing_missing_operators(module, examples, request), explained(job.program, target.name):
         converted = vars(target.convert(job))
         run_once(target.name, job, untraced)
     undelegated_layers = converted.pop("undelegated_layers")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from burstport.bundle import TensorSpec
 from burstport.errors import BurstportError, describe_error
@@ -14,7 +14,6 @@ from burstport.vectors import Case
 
 from ..runtime.engine import thread_count
 from ..runtime.runners import find_runner, target_runtime
-from .capture import is_widely_supported
 from .eager import run
 from .graph import calls, describe_origin, operator_name
 from .targets.target import ConversionJob
@@ -44,18 +43,7 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
         raise BurstportError(
             f"Cannot export: {target} cannot take {operator_name(node)} in {describe_origin(node.meta['custom'])}: "
             f"{summary}. Write that step with other operators, move it out of the network, or try another target."
-            + _other_rare_operators(program, node)
         ) from error
-
-
-def _other_rare_operators(program: GraphModule, named: Node) -> str:
-    """A converter stops at the first operator that it lacks. Any other from outside Core ATen would likely be next."""
-    rare = [
-        f"{operator_name(node)} in {describe_origin(node.meta.get('custom', {}))}"
-        for node in calls(program)
-        if node is not named and str(node.target).startswith("aten.") and not is_widely_supported(node.target)
-    ]
-    return f" Few runtimes have these either: {', '.join(dict.fromkeys(rare))}." if rare else ""
 
 
 def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> None:

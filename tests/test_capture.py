@@ -1,6 +1,7 @@
 """Research code as it is written: branches, masks, `.data` and `.cuda()`. And what is said of the rest."""
 
 import logging
+import re
 import warnings
 
 import numpy as np
@@ -209,8 +210,28 @@ def test_the_command_builds_for_a_gpu_and_records_a_traced_branch(tmp_path):
 def test_every_operator_that_the_target_lacks_is_named(tmp_path):
     with pytest.raises(BurstportError) as caught:
         export(Function(lambda x: ((x + 1).lgamma() + (x + 1).digamma()).flatten()), (EXAMPLE,), tmp_path / "bundle")
-    assert all(f"{name} in the network (test_capture.py:" in str(caught.value) for name in ("lgamma", "digamma"))
-    assert "reshape" not in str(caught.value)
+    assert re.findall(r"test_capture.py:\d+\).* cannot take (\w+)", str(caught.value)) == ["lgamma", "digamma"]
+
+
+@pytest.mark.parametrize("target", ["executorch", "onnx"])
+@pytest.mark.parametrize("traces", [True, False])
+def test_missing_operators_and_state_are_listed_with_the_other_blockers(target, traces, tmp_path):
+    class Troubled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("last", torch.zeros(()))
+
+        def forward(self, x):
+            print(x.lgamma().sum())
+            y = x if x.mean() > 0 else -x
+            self.last.copy_(x.mean())
+            y = y.add_(1).digamma().sort(-1)[0] + torch.fft.irfft(torch.fft.rfft(x), x.shape[-1])
+            return y if traces else y[: len(y[y > 0])]
+
+    with pytest.raises(BurstportError) as caught:
+        export(Troubled(), (EXAMPLE,), tmp_path / "bundle", target)
+    assert re.findall(r"cannot take (\w+)", str(caught.value)) == ["digamma"]
+    assert "branches on the values" in str(caught.value) and "changes last as it runs" in str(caught.value)
 
 
 def test_a_mask_that_is_made_from_weights_exports(tmp_path):
