@@ -233,6 +233,26 @@ def test_a_burst_network_runs_on_raw_frames(tmp_path):
     assert "RGGB" in describe(module, torch.rand(1, 3, 4, 24, 24)).notes[0]
 
 
+def test_a_burst_network_is_scored_beside_its_float_graph(command):
+    Path("photos").mkdir()
+    Image.fromarray(photo(200, 200)).save("photos/a.png")
+    module = Function(lambda x: F.interpolate(x[:, 0, [0, 1, 3]], scale_factor=4))
+    export(
+        module, torch.rand(1, 2, 4, 24, 24), "b", "onnx", "fp32", signature=Signature(inputs=[Picture(channels="RGGB")])
+    )
+    scores = json.loads(command("evaluate", "b", "--data", "photos", "--quick", "--json")[1])["cases"]["burst"]
+    assert scores["float network"]["psnr"] == pytest.approx(scores["network"]["psnr"], abs=0.01)
+
+
+def test_a_result_that_is_held_in_a_file_is_the_same(monkeypatch, tmp_path):
+    Image.fromarray(photo()).save(tmp_path / "a.png")
+    engine = eager(Function(lambda x: F.interpolate(x, scale_factor=2)))
+    monkeypatch.setattr("burstport.media.paging.MAX_RESIDENT_BYTES", 0)
+    result = run(tmp_path / "a.png", tmp_path / "b.png", model=engine)
+    for pixels in (result.pixels, np.asarray(Image.open(tmp_path / "b.png"))):
+        assert np.array_equal(pixels, photo().repeat(2, 0).repeat(2, 1))
+
+
 class Denoiser(nn.Module):
     def forward(self, noisy, *, sigma, mode, gains):
         return {"weights": noisy.mean(1, keepdim=True), "clean": noisy * gains[mode] - sigma}

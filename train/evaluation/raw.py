@@ -16,6 +16,7 @@ from ...runtime.engine import Engine
 from ...runtime.raw_pipeline import merge_burst, raw_description
 from ..alignment import find_alignment
 from ..data.published import read_burstsr, read_synthetic_burst_val
+from .float_network import float_network
 from .protocols import BORDER, Judge
 from .scoreboard import NETWORK, Options, Scoreboard
 
@@ -28,7 +29,7 @@ def raw_methods(engine: Engine) -> dict[str, Callable[[np.ndarray], np.ndarray]]
     """The network through the real pipeline, and the classical baselines. Each takes (F, 4, H, W)."""
     scale = raw_description(engine).scale
     return {
-        NETWORK: partial(merge_burst, engine),
+        **{name: partial(merge_burst, each) for name, each in ({NETWORK: engine} | float_network(engine)).items()},
         "align-and-merge": partial(align_and_merge, scale=scale),
         "bicubic": partial(bicubic, scale=scale),
     }

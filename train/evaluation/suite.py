@@ -13,12 +13,12 @@ from burstport.description import Description
 from burstport.errors import BurstportError, require
 
 from ...runtime.engine import Engine, LoadedBundle
-from ...runtime.parity.cases import ReferenceEngine, can_run_reference
 from ...runtime.results import save_evaluation
 from ..data import published
 from ..data.photos import find_photos, read_photo
 from .artefacts import score_grid, score_lamp_halo
 from .chart import score_chart
+from .float_network import float_network
 from .live import score_live2k, score_simulated_clips
 from .live_captures import find_captures, score_captures
 from .pictures import Track, score_pictures
@@ -82,11 +82,7 @@ def evaluate(engine: Engine, folder: Path, options: Options, track: Track = iter
 
 def _score_own(engine: Engine, description: Description, folder: Path, options: Options, track: Track) -> Report:
     assert isinstance(engine, LoadedBundle)
-    engines: dict[str, Engine] = {NETWORK: engine}
-    if can_run_reference(engine.bundle):
-        engines["float network"] = ReferenceEngine(engine.bundle)
-    else:
-        log.warning("The float network is left out. It needs PyTorch and the bundle's reference.")
+    engines = {NETWORK: engine} | float_network(engine)
     return score_pictures(engines, description, engine.bundle.sizes, folder, _judge(options), track).report()
 
 
