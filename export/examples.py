@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,13 @@ ExampleInputs = Tensor | Sequence[Any] | Mapping[str, Any]
 MAX_INPUT_VALUES = 500_000_000
 
 
+class Arguments(NamedTuple):
+    """Example inputs of both kinds, as a `.pt2` file keeps them."""
+
+    positional: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class _Slot:
     """Stands for the tensor at this position of a flat list."""
@@ -31,13 +38,15 @@ class _Slot:
 class Bound(nn.Module):
     """Takes only tensors, in a row, and calls `network` with them in their places among its other arguments."""
 
-    def __init__(self, network: nn.Module, arguments: Sequence[Any] | Mapping[str, Any]) -> None:
+    def __init__(self, network: nn.Module, arguments: Arguments) -> None:
         super().__init__()
         self.network, self.arguments, self.training = network, arguments, network.training
 
     def forward(self, *tensors: Tensor) -> Any:
-        filled = _map_leaves(self.arguments, lambda x: tensors[x.index] if isinstance(x, _Slot) else x)
-        return self.network(**filled) if isinstance(filled, Mapping) else self.network(*filled)
+        positional, keywords = _map_leaves(
+            tuple(self.arguments), lambda x: tensors[x.index] if isinstance(x, _Slot) else x
+        )
+        return self.network(*positional, **keywords)
 
 
 def flatten_examples(module: nn.Module, examples: ExampleInputs) -> tuple[nn.Module, tuple[Tensor, ...], list[str]]:
@@ -51,13 +60,15 @@ def flatten_examples(module: nn.Module, examples: ExampleInputs) -> tuple[nn.Mod
         return _Slot(len(tensors) - 1)
 
     given = [examples] if isinstance(examples, Tensor | np.ndarray) else examples
-    arguments = _map_leaves(dict(given) if isinstance(given, Mapping) else list(given), take)
+    if not isinstance(given, Arguments):
+        given = Arguments((), given) if isinstance(given, Mapping) else Arguments(given, {})
+    arguments = Arguments(*_map_leaves((list(given.positional), dict(given.keywords)), take))
     names = [f"input_{at}" for at in range(len(tensors))]
-    if isinstance(arguments, list) and all(isinstance(x, _Slot) for x in arguments):
+    if not arguments.keywords and all(isinstance(x, _Slot) for x in arguments.positional):
         return module, tuple(tensors), names
     if not tensors:
         raise BurstportError("No example input is a tensor. Give tensors of the sizes to export.")
-    for keyword, slot in arguments.items() if isinstance(arguments, dict) else ():
+    for keyword, slot in arguments.keywords.items():
         if isinstance(slot, _Slot):
             names[slot.index] = keyword
     return Bound(module, arguments), tuple(tensors), names

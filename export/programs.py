@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from burstport.errors import BurstportError, describe_error
 from burstport.models import load_model
 from burstport.signature import Signature
+from burstport.torch_internals import map_tensors, tree_leaves
 
 from .cpu_only import on_cpu
-from .examples import ExampleInputs, repeated_to
+from .examples import Arguments, ExampleInputs, repeated_to
 
 
 @dataclass(frozen=True)
@@ -63,24 +64,24 @@ def _load_archive(path: Path, shapes: Sequence[tuple[int, ...]]) -> Program:
         exported = torch.export.load(path)
     except Exception as error:
         raise BurstportError(f"{path} is not a program that torch.export.save wrote, or is damaged.") from error
-    if not exported.example_inputs or exported.example_inputs[1]:
-        raise BurstportError(f"{path} needs positional example inputs only. Export it again with those.")
-    module, examples = exported.module(), exported.example_inputs[0]
-    if not all(isinstance(x, Tensor) for x in examples):
-        raise BurstportError(f"{path} takes inputs that are not tensors. Fix their values, and save it again.")
+    if not exported.example_inputs:
+        raise BurstportError(f"{path} was saved without its example inputs. Export it again, and keep them.")
+    module, arguments = exported.module(), Arguments(*exported.example_inputs)
+    examples = [x for x in tree_leaves(exported.example_inputs) if isinstance(x, Tensor)]
     traced = (node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder"))
     is_dynamic = any(not isinstance(size, int) for x in traced if isinstance(x, Tensor) for size in x.shape)
     if not shapes and not is_dynamic:
-        return Program(module, examples)
+        return Program(module, arguments)
     example = " ".join(f"--input-shape {'x'.join(map(str, x.shape))}" for x in examples if x.ndim)
     if [len(shape) for shape in shapes] != [x.ndim for x in examples if x.ndim]:
         cause = "needs one shape of the right rank for each input" if shapes else "has dynamic shapes"
         raise BurstportError(f"{path} {cause}, and a bundle has one fixed size. Choose it, as in: {example}.")
     supply = iter(shapes)
-    inputs = tuple(repeated_to(x, next(supply)) if x.ndim else x for x in examples)
+    inputs = map_tensors(lambda x: repeated_to(x, next(supply)) if x.ndim else x, arguments)
     try:
+        positional, keywords = map_tensors(Tensor.clone, inputs)
         with torch.no_grad():
-            module(*(x.clone() for x in inputs))
+            module(*positional, **keywords)
     except (RuntimeError, AssertionError, ValueError) as error:
         raise BurstportError(
             f"{path} does not take those shapes ({describe_error(error)}). Its example has: {example}."
