@@ -6,7 +6,10 @@ Each function imports what it needs when it is called: importing this module doe
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from burstport.patching import replaced
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,8 +68,13 @@ def fake_like(tensor: "Tensor", mode: Any) -> "Tensor":
     return FakeTensor(mode, torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), torch.device("cpu"))
 
 
-def assemble_program(graph: "Graph", buffers: Mapping[str, "Tensor"], verifier: Any = None) -> "ExportedProgram":
-    """Wrap a functional graph with no tracing. `buffers` holds the values of its first inputs, by name."""
+def assemble_program(
+    graph: "Graph", buffers: Mapping[str, "Tensor"], verifier: Any = None, root: Any = None
+) -> "ExportedProgram":
+    """Wrap a functional graph with no tracing. `buffers` holds the values of its first inputs, by name.
+
+    `root` holds the modules that the graph refers to.
+    """
     from torch import nn
     from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
     from torch.export import graph_signature as specs
@@ -86,7 +94,13 @@ def assemble_program(graph: "Graph", buffers: Mapping[str, "Tensor"], verifier: 
     arguments: Any = (0,) * (len(names) - len(buffers)), {}
     call = ModuleCallSignature([], [], tree_structure(arguments), tree_structure([0] * len(results)))
     return ExportedProgram(
-        nn.Module(), graph, signature, dict(buffers), {}, [ModuleCallEntry("", call)], verifiers=verifier and [verifier]
+        root or nn.Module(),
+        graph,
+        signature,
+        dict(buffers),
+        {},
+        [ModuleCallEntry("", call)],
+        verifiers=verifier and [verifier],
     )
 
 
@@ -97,6 +111,34 @@ def trace_operators(
     from torch.fx.experimental.proxy_tensor import make_fx
 
     return make_fx(function, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+
+
+def onnx_preparation(prepared: Callable[[Any], "ExportedProgram"]) -> AbstractContextManager[None]:
+    """Make `torch.onnx.export` translate `prepared(prepare)`, where `prepare` is its own pass of decompositions."""
+    from torch.onnx._internal.exporter import _core
+
+    name, stock = "_prepare_exported_program_for_export", _core._prepare_exported_program_for_export
+    return replaced(_core, name, lambda _, registry: prepared(partial(stock, registry=registry)))
+
+
+def compiling_graphs_lazily() -> AbstractContextManager[None]:
+    """Let a `GraphModule` write its Python code when it is called. Converters ask for that after every small edit."""
+    from torch.fx import GraphModule
+    from torch.fx.graph import CodeGen
+
+    stock = GraphModule.recompile
+
+    def recompile(module: Any) -> Any:
+        def forward(module: Any, *args: Any, **kwargs: Any) -> Any:
+            stock(module)
+            return module.forward(*args, **kwargs)
+
+        if type(module.graph._codegen) is not CodeGen:
+            return stock(module)
+        type(module).forward, module._code = forward, ""  # each instance has a class of its own
+        return None
+
+    return replaced(GraphModule, "recompile", recompile)
 
 
 def reference_decompositions(*operators: Any) -> dict[Any, Any]:

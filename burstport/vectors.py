@@ -5,6 +5,7 @@ differences between neighbours, and deflated. Packing an input loses nothing, si
 sees it. Packing an output adds noise, far below what its gate allows.
 """
 
+import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -67,7 +68,11 @@ def write_case(case: Case, path: Path, roundings: Sequence[Rounding | None]) -> 
         arrays |= _pack(f"input_{at}", array, INPUT_ROUNDING if np.array_equal(round_input(array), array) else None)
     for at, (array, rounding) in enumerate(zip(case.outputs, roundings, strict=True)):
         arrays |= _pack(f"output_{at}", array, rounding)
-    np.savez_compressed(path, allow_pickle=False, **arrays)
+    # As `np.savez_compressed` does, but at a level that is many times as fast on large arrays of floats.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(array), allow_pickle=False)
 
 
 def read_case(name: str, path: Path, input_count: int, output_count: int) -> Case:

@@ -101,7 +101,7 @@ def _measure(restore: Restore, wiring: Wiring, zoom: int) -> tuple[int, int]:
 def _tiling_error(module: nn.Module, description: Description, restore: Restore) -> tuple[float, float] | None:
     """The largest and the RMS difference in levels between tiles and one pass, on a scene that is dark at one side."""
     assert description.wiring is not None
-    height, width = (2 * side for side in description.tile_size)
+    height, width = description.tile_size[0], 2 * description.tile_size[1]
     frames = scene_frames(description.wiring, height, width) * np.linspace(0.3, 1, width, dtype=np.float32)
     job = wired_job("", description, (height, width), None, lambda tile: tile.cut(frames))
     try:

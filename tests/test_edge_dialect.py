@@ -11,7 +11,7 @@ from export_helpers import lowered
 from burstport.executorch_internals import unchecked_edge_config
 from burstport.export.eager import run
 from burstport.export.graph import calls, to_exported_program
-from burstport.export.targets.edge import LiftedGraph
+from burstport.export.targets.edge import EdgeGraph
 
 FUNCTIONS = {
     "renamed": lambda x: (x.permute(1, 0, 2).reshape(3, -1)[:, 1:].sigmoid() * x[0, :, :1],),
@@ -27,7 +27,7 @@ def test_it_gives_the_operators_and_results_of_to_edge(name):
     inputs = (4 * torch.randn(2, 3, 4, generator=torch.Generator().manual_seed(0)),)
     program, _ = lowered(FUNCTIONS[name], inputs, ())
     theirs = to_edge(to_exported_program(program), compile_config=unchecked_edge_config()).exported_program()
-    ours = LiftedGraph(program).to_edge(()).exported_program()
+    ours = EdgeGraph(program).to_edge(()).exported_program()
 
     def operators(edge):
         return Counter(str(x.target) for x in calls(edge.graph_module) if "clone" not in str(x.target))

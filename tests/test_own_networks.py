@@ -153,6 +153,32 @@ def test_a_pt2_file_with_dynamic_shapes_needs_a_size(command):
     assert load("b")(torch.rand(1, 3, 20, 12))[0].shape == (1, 3, 20, 12)
 
 
+class Keyed(nn.Module):
+    def forward(self, x, *, gain, power):
+        return gain * x**power
+
+
+@pytest.mark.parametrize("shapes", [(), ("--input-shape", "1x3x5x8", "--input-shape", "3x1x1")])
+def test_a_pt2_file_with_keywords_and_constants(shapes, command):
+    gain, free = torch.rand(3, 1, 1), {"x": {2: torch.export.Dim("height", max=64)}, "gain": None, "power": None}
+    program = torch.export.export(
+        Keyed(), (PICTURE,), {"gain": gain, "power": 2}, dynamic_shapes=(shapes and free) or None
+    )
+    torch.export.save(program, "net.pt2")
+    assert command("export", "net.pt2", "--target", "onnx", "-o", "b", *shapes)[0] == 0
+    assert [spec.name for spec in load("b").bundle.entry("forward").inputs] == ["input_0", "gain"]
+    x = torch.rand(1, 3, 5 if shapes else 8, 8)
+    np.testing.assert_allclose(load("b")(x, gain)[0], gain * x**2, rtol=1e-5)
+
+
+def test_channel_attention_with_as_many_channels_as_rows(tmp_path):
+    def attend(x):
+        tokens = x.relu().reshape(2, 1, 4, 16)
+        return ((tokens @ tokens.mT).softmax(-1) @ tokens).reshape(x.shape).relu()
+
+    assert verify(export(Function(attend), torch.randn(2, 4, 4, 4), tmp_path / "b", "onnx")).passed
+
+
 def test_a_huge_tile_is_refused_before_any_work(command):
     code, _, error = command("export", "mca-ssm", "--tile", "20000", "-o", "b")
     assert code == 2 and "to 512; not 20000" in error

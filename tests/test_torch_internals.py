@@ -66,6 +66,22 @@ def test_pytree_tree_structure():
     assert program.module()(torch.ones(2))[0].tolist() == [2, 3]
 
 
+def test_onnx_prepare_exported_program_for_export():
+    x = torch.ones(2)
+    given, other = (torch.export.export(layer, (x,)) for layer in (torch.nn.ReLU(), torch.nn.Tanh()))
+    with torch_internals.onnx_preparation(lambda prepare: prepare(other)):
+        assert [node.op_type for node in torch.onnx.export(given, verbose=False).model.graph] == ["Tanh"]
+
+
+def test_graph_codegen():
+    module = torch.fx.symbolic_trace(lambda x: torch.neg(x))
+    with torch_internals.compiling_graphs_lazily():
+        module.graph.find_nodes(op="call_function", target=torch.neg)[0].target = torch.square
+        module.recompile()
+        assert "square" not in module.code
+    assert module(torch.tensor(3)) == 9
+
+
 def test_make_fx_allow_non_fake_inputs():
     own = torch.ones(2)
     traced = torch_internals.trace_operators(lambda x: x.neg() * own, [torch.empty(2)], {aten.neg.default: torch.abs})

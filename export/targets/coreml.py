@@ -11,6 +11,7 @@ from torch.fx import Node
 from burstport.bundle import UndelegatedOp
 from burstport.errors import BurstportError, require
 from burstport.executorch_internals import unchecked_edge_config
+from burstport.patching import replaced
 
 from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
@@ -19,6 +20,7 @@ from ..quantization.capabilities import QuantCapabilities
 from ..tags import is_pinned_to_fp32, quantization_of, uses_fp16
 from .accelerators import accelerator_lowerings
 from .executorch import write_program
+from .lifted import LiftedGraph
 from .target import ConversionJob, Converted, Target
 
 MAX_RANK = 5
@@ -38,7 +40,7 @@ def convert(job: ConversionJob) -> Converted:
 
     _refuse_high_ranks(job)
     is_half = uses_fp16(job.program)
-    exported = to_exported_program(job.program).run_decompositions({aten.alias.default: torch.clone})
+    exported = LiftedGraph(job.program).prepared(lambda x: x.run_decompositions({aten.alias.default: torch.clone}))
     # Of all that a node knows, each operator made from it remembers only its stack trace.
     origins: dict[str, Node] = {node.name: node for node in exported.graph.nodes}
     for name, node in origins.items():
@@ -52,14 +54,17 @@ def convert(job: ConversionJob) -> Converted:
 
     half = ct.transform.FP16ComputePrecision(lambda op: not any(map(is_pinned_to_fp32, origin(op))))
     with without_native_log():  # its progress bars
-        model = ct.convert(
-            exported,
-            inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
-            outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
-            compute_precision=half if is_half else ct.precision.FLOAT32,
-            minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
-            skip_model_load=True,
-        )
+        # It would check the whole program after each of its hundred passes.
+        with replaced(ct.converters.mil.mil.Program, "validate", lambda *_, **__: None):
+            model = ct.convert(
+                exported,
+                inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
+                outputs=[ct.TensorType(spec.name, dtype=_dtype(spec.dtype)) for spec in job.outputs],
+                compute_precision=half if is_half else ct.precision.FLOAT32,
+                minimum_deployment_target=ct.target[f"iOS{job.options['minimum_ios']}"],
+                skip_model_load=True,
+            )
+        model._mil_program.validate()
         operations = [op for op in model._mil_program.functions["main"].operations if "const" not in op.op_type]
         nodes = {op.outputs[0].name: next(map(module_name, origin(op)), "") for op in operations}
         if job.precision == "palettized":

@@ -1,14 +1,17 @@
 """ONNX, for ONNX Runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from burstport.errors import BurstportError
+from burstport.patching import replaced
+from burstport.torch_internals import onnx_preparation
 
-from ..graph import DEFORM_CONV, add_call, arguments, aten, calls, tidy, to_exported_program
+from ..graph import DEFORM_CONV, add_call, arguments, aten, calls, tidy
 from ..lowerings import (
     Lowering,
     arithmetic,
@@ -30,6 +33,7 @@ from ..lowerings import (
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, is_dequantize, source_of
 from ..tags import quantization_of
+from .lifted import LiftedGraph
 from .target import ConversionJob, Converted, Target
 
 # DeformConv needs 19, and TensorRT is reported to run opset 20's bilinear GridSample as nearest.
@@ -90,24 +94,24 @@ def _shield_float_layers(program: GraphModule) -> None:
 
 def convert(job: ConversionJob) -> Converted:
     import onnx_ir
-    import onnxscript
 
-    exported = to_exported_program(job.program)
+    lifted = LiftedGraph(job.program)
     try:
-        program = torch.onnx.export(
-            exported,
-            input_names=[spec.name for spec in job.inputs],
-            output_names=[spec.name for spec in job.outputs],
-            opset_version=OPSET,
-            custom_translation_table=TRANSLATIONS,
-            optimize=False,
-            verbose=False,
-        )
+        with onnx_preparation(lifted.prepared):
+            program = torch.onnx.export(
+                lifted.exported(),
+                input_names=[spec.name for spec in job.inputs],
+                output_names=[spec.name for spec in job.outputs],
+                opset_version=OPSET,
+                custom_translation_table=TRANSLATIONS,
+                optimize=False,
+                verbose=False,
+            )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise BurstportError(f"ONNX has no form for part of this network: {cause}") from error
     assert program is not None
-    onnxscript.optimizer.optimize_ir(program.model, output_size_limit=constants.WORTH_SHRINKING)
+    _optimize(program.model)
     modules = {n.name: n.meta.get("custom", {}).get("module", "") for n in program.exported_program.graph.nodes}  # type: ignore[union-attr]
     nodes = {}
     for node in program.model.graph:
@@ -116,6 +120,40 @@ def convert(job: ConversionJob) -> Converted:
     program.model.graph.metadata_props.clear()
     onnx_ir.save(program.model, job.path)
     return Converted(nodes)
+
+
+def _optimize(model: Any) -> None:
+    """Run onnxscript's optimizer, with three of its rules held back."""
+    import onnxscript
+    from onnxscript.rewriter.rules import common
+
+    def only_where(rule: Any, is_allowed: Callable[[Any], bool]) -> AbstractContextManager[None]:
+        stock = rule.try_rewrite
+
+        def try_rewrite(model: Any, graph: Any, node: Any, **options: Any) -> Any:
+            return stock(model, graph, node, **options) if is_allowed(node) else None
+
+        return replaced(rule, "try_rewrite", try_rewrite)
+
+    with (
+        only_where(common.slice_split_rule, lambda _: False),  # it tries every pair of slices: minutes, for a few scans
+        only_where(common.one_reshape_matmul_reshape_rule, _reshapes_only_batch),
+        only_where(common.two_reshapes_matmul_reshape_rule, _reshapes_only_batch),
+    ):
+        onnxscript.optimizer.optimize_ir(model, output_size_limit=constants.WORTH_SHRINKING)
+
+
+def _reshapes_only_batch(node: Any) -> bool:
+    """Whether `node` reshapes a MatMul, and the reshapes on both sides of that leave its matrices as they are.
+
+    onnxscript drops them wherever the shapes would still fit, as they do with as many channels as rows.
+    """
+    product = node.inputs[0].producer() if node.op_type == "Reshape" else None
+    if product is None or product.op_type != "MatMul":
+        return False
+    reshapes = [x for x in (node, *product.predecessors()) if x.op_type == "Reshape"]
+    shapes = [(x.inputs[0].shape, x.outputs[0].shape) for x in reshapes]
+    return all(None not in (before, after) and before[-2:] == after[-2:] for before, after in shapes)
 
 
 def _deform_conv(

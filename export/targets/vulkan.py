@@ -80,12 +80,12 @@ def convert(job: ConversionJob) -> Converted:
     from executorch.exir.lowered_backend_module import get_lowered_submodules
 
     from ...runtime.runners.replays.vulkan_graph import first_objection, read_graph
-    from .edge import LiftedGraph
+    from .edge import EdgeGraph
     from .partitioner import FilteredPartitioner
     from .vulkan_converter import lean_converter
 
     _unshare_int8_weights(job.program)
-    edge = LiftedGraph(job.program).to_edge(ops_not_to_decompose)
+    edge = EdgeGraph(job.program).to_edge(ops_not_to_decompose)
     inputs = set(edge.exported_program().graph_signature.user_inputs)
 
     @lean_converter()

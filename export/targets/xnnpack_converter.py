@@ -16,6 +16,7 @@ from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPr
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNConvert, XNode
 from executorch.backends.xnnpack.utils.quant_utils import is_dequant, is_quant, is_tagged_as_implicit_q_dq
+from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
 from executorch.exir import EdgeProgramManager
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -29,12 +30,13 @@ from burstport.executorch_internals import (
     edge_ops,
     xnnpack_pass_manager,
 )
-from burstport.torch_internals import quantized_operators
+from burstport.torch_internals import compiling_graphs_lazily, quantized_operators
 
 from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
 from ..lowerings.layouts import Permute, chain_ending_at, fuse_permutes
 from ..quantization.layers import numel, source_of
-from .edge import LiftedGraph, without_retracing
+from .delegation import delegate_partitions
+from .edge import EdgeGraph, without_retracing
 from .xnnpack_winograd import retarget_winograd_layers
 
 _FLOATS = {torch.float16, torch.float32}
@@ -71,7 +73,7 @@ TRIGGERS = {
 def delegate(program: GraphModule) -> EdgeProgramManager:
     """Partition and lower `program`, which is mutated."""
     _insert_own_operators(program)
-    lifted = LiftedGraph(program)
+    lifted = EdgeGraph(program)
     exported = lifted.exported()
     partitioner = InOrderPartitioner([*ALL_PARTITIONER_CONFIGS, CastConfig, ChannelsLastConfig])
     whole, is_taken = partitioner.ops_to_not_decompose(exported)
@@ -79,7 +81,11 @@ def delegate(program: GraphModule) -> EdgeProgramManager:
     with xnnpack_pass_manager(LeanPasses), cached_type_hints():
         edge = lifted.to_edge([op for op in whole if op not in refused])
         _drop_clones(edge.exported_program().graph_module)
-        return edge.to_backend(partitioner)
+        parts = [part.nodes for part in partitioner.generate_partitions(edge.exported_program())]
+        specs = partitioner.delegation_spec.compile_specs
+        with compiling_graphs_lazily():
+            lowered = delegate_partitions(edge.exported_program(), parts, XnnpackBackend, specs)
+            return EdgeProgramManager(lowered, None, edge.compile_config)
 
 
 def _drop_clones(module: GraphModule) -> None:

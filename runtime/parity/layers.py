@@ -24,6 +24,7 @@ ANCHOR_BYTES = 16
 FAR_OFF = 3  # times the relative error that the gate allows an output
 # Runtimes keep a kernel as it is, channels last, or with a depthwise kernel's channels innermost.
 _KERNEL_LAYOUTS = ((0, 1, 2, 3), (0, 2, 3, 1), (1, 2, 3, 0))
+_SIEVE = 2**20
 
 
 def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None, gate: Gate | None = None) -> str | None:
@@ -43,15 +44,34 @@ def first_diverging_layer(bundle: Bundle, entry_point: str, case: Case | None, g
 def take_fingerprints(artifact: Path, weights: Iterable[tuple[str, np.ndarray]]) -> list[Fingerprint]:
     """Checksum the (module, weights) pairs that the artifact holds unchanged. Constant arrays are skipped."""
     stored, found, near = _read(artifact), [], 0
-    for module, array in weights:
-        for layout in _KERNEL_LAYOUTS if array.ndim == 4 else (None,):
-            data = array.transpose(layout).tobytes()
-            if len(data) < ANCHOR_BYTES or np.ptp(np.frombuffer(data[:ANCHOR_BYTES], array.dtype)) == 0:
+    forms = [(module, list(map(array.transpose, _layouts(array)))) for module, array in weights]
+    present = _words_in(stored, [form.flat[:8].tobytes()[:8] for _, each in forms for form in each])
+    for module, each in forms:
+        for form in (form for form in each if form.flat[:8].tobytes()[:8] in present):
+            data = form.tobytes()
+            if len(data) < ANCHOR_BYTES or np.ptp(np.frombuffer(data[:ANCHOR_BYTES], form.dtype)) == 0:
                 continue
             if (at := stored.find(data, near)) >= 0 or (at := stored.find(data)) >= 0:
                 found.append(Fingerprint(module, data[:ANCHOR_BYTES].hex(), len(data), zlib.crc32(data)))
                 near = at
                 break
+    return found
+
+
+def _layouts(array: np.ndarray) -> Iterable[tuple[int, ...]]:
+    return _KERNEL_LAYOUTS if array.ndim == 4 else [tuple(range(array.ndim))]
+
+
+def _words_in(stored: bytes, words: list[bytes]) -> set[bytes]:
+    """Those `words` of eight bytes that `stored` holds, in one pass. A search that fails reads the whole file."""
+    wanted = np.frombuffer(b"".join(word for word in words if len(word) == 8), "<u8")
+    is_likely, found = np.zeros(_SIEVE, bool), set[bytes]()
+    is_likely[wanted % _SIEVE] = True
+    everywhere = np.ndarray(max(0, len(stored) - 7), "<u8", stored, strides=(1,))
+    for start in range(0, len(everywhere), _SIEVE):
+        part = everywhere[start : start + _SIEVE]
+        likely = part[is_likely[(part & (_SIEVE - 1)).view(np.int64)]]
+        found.update(word.tobytes() for word in np.intersect1d(likely, wanted))
     return found
 
 

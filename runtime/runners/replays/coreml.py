@@ -14,7 +14,7 @@ from burstport.errors import BurstportError, describe_error
 
 from .. import Replay
 from ..coreml import ct
-from .coreml_kernels import KERNELS
+from .coreml_kernels import KERNELS, rounded_to_fp16
 
 mil = ct.converters.mil.mil
 
@@ -46,7 +46,7 @@ class CoreMLReplay(Replay):
         self.steps = []
         for op in self.function.operations:
             if op.op_type == "const":
-                self.constants[op.outputs[0]] = op.outputs[0].val
+                self.constants[op.outputs[0]] = _widened(op.outputs[0].val)
             elif op.op_type.startswith("constexpr_"):  # compressed weights
                 self.constants[op.outputs[0]] = _as_typed(op.materialized_val_inference(), op.outputs[0])
             else:
@@ -61,7 +61,7 @@ class CoreMLReplay(Replay):
         with np.errstate(all="ignore"):  # an overflow shows in the result
             for op in self.steps:
                 given = {
-                    name: [_widened(known[part]) for part in var] if isinstance(var, Sequence) else _widened(known[var])
+                    name: [known[part] for part in var] if isinstance(var, Sequence) else known[var]
                     for name, var in op.inputs.items()
                 }
                 results = self._compute(op, given)
@@ -69,7 +69,7 @@ class CoreMLReplay(Replay):
                 for var in set(op.get_flattened_inputs()):
                     if last_use[var] is op and var not in self.outputs:
                         del known[var]
-        return [known[var] for var in self.outputs]
+        return [np.asarray(known[var], mil.types.nptype_from_builtin(var.dtype)) for var in self.outputs]
 
     def _compute(self, op: Any, given: dict[str, Any]) -> list[np.ndarray]:
         if op.op_type in KERNELS:
@@ -98,4 +98,7 @@ def _widened(value: Any) -> Any:
 
 
 def _as_typed(value: Any, var: Any) -> np.ndarray:
-    return np.asarray(value).astype(mil.types.nptype_from_builtin(var.dtype), copy=False).reshape(var.shape)
+    """`value` rounded to the variable's type. fp16 is then held as fp32, which the next operator computes in."""
+    dtype = mil.types.nptype_from_builtin(var.dtype)
+    array = rounded_to_fp16(value) if dtype is np.float16 else np.asarray(value).astype(dtype, copy=False)
+    return array.reshape(var.shape)

@@ -26,6 +26,11 @@ def _tensor(array: np.ndarray | None) -> Any:
     return None if array is None else torch.from_numpy(np.require(array, requirements=["C", "W"]))
 
 
+def rounded_to_fp16(value: Any) -> np.ndarray:
+    """As fp32. PyTorch converts with the processor's own instructions, and NumPy twenty times slower."""
+    return _tensor(np.asarray(value, np.float32)).half().float().numpy()
+
+
 def _padding(pad_type: str, pad: np.ndarray, x: np.ndarray, spans: np.ndarray, strides: np.ndarray) -> list[int]:
     """The padding of a convolution or pooling, in the order that `F.pad` takes."""
     if pad_type in ("valid", "custom"):
@@ -148,6 +153,13 @@ def _reduction(reduce: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
 
 
 KERNELS: dict[str, Callable[..., np.ndarray]] = {
+    # The commonest, which coremltools has too, but at a millisecond a call.
+    "add": lambda _, x, y: x + y,
+    "exp": lambda _, x: np.exp(x),
+    "mul": lambda _, x, y: x * y,
+    "reshape": lambda size, /, x, shape: np.reshape(x, size),
+    "sub": lambda _, x, y: x - y,
+    "transpose": lambda _, x, perm: np.transpose(x, perm),
     "avg_pool": _avg_pool,
     "batch_norm": _batch_norm,
     "cast": lambda _, x, dtype: x,  # every result is cast to its type anyway
