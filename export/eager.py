@@ -37,16 +37,23 @@ class EagerEngine:
 def eval_mode(module: nn.Module) -> Iterator[None]:
     """Call the module's own `eval()`, and afterwards undo whatever that did.
 
-    Re-parameterized networks merge weights and delete branches there, which `train()` does not always reverse. The
-    state is saved and restored in place, because many modules cannot be deep-copied.
+    Re-parameterized networks merge weights and delete branches there, which `train()` does not always reverse.
     """
-    with ExitStack() as undo:
+    with restoring_state(module):
         for part in module.modules():
-            _save_state(part, undo)
             if isinstance(part, GraphModule):  # torch.export replaces both with functions that raise
                 vars(part).pop("train", None)
                 vars(part).pop("eval", None)
         module.eval()
+        yield
+
+
+@contextmanager
+def restoring_state(module: nn.Module) -> Iterator[None]:
+    """Afterwards put back the attributes and tensors of `module`: in place, because many cannot be deep-copied."""
+    with ExitStack() as undo:
+        for part in module.modules():
+            _save_state(part, undo)
         yield
 
 

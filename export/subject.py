@@ -16,6 +16,7 @@ from burstport.models import EntryPoint, Network
 from burstport.signature import Signature
 from burstport.vectors import Case
 
+from .eager import restoring_state
 from .examples import ExampleInputs, at_size, flatten_examples
 from .golden import REJECTIONS, golden_cases
 from .receptive_field import describe_tiling
@@ -109,13 +110,15 @@ class _OwnNetwork:
             wiring = find_wiring(arrays, found.inputs, found.outputs, {*found.feedback, *found.feedback.values()})
             declared_inputs = named_meanings(self.signature.inputs, self.input_names, "input")
             declared_outputs = named_meanings(self.signature.outputs, [x.name for x in found.outputs], "output")
-            wiring, confirmed = find_encodings(
-                self.module,
-                replace(wiring, entry_point=entry_point),
-                source=list(declared_inputs.values())[wiring.inputs.index(wiring.source)],
-                result=list(declared_outputs.values())[wiring.output_index],
-            )
-            description = describe_tiling(self.module, self.name, wiring)
+            # The probes are still scenes. BasicVSR++ takes one for a mirrored clip, and from then on every other.
+            with restoring_state(self.module):
+                wiring, confirmed = find_encodings(
+                    self.module,
+                    replace(wiring, entry_point=entry_point),
+                    source=list(declared_inputs.values())[wiring.inputs.index(wiring.source)],
+                    result=list(declared_outputs.values())[wiring.output_index],
+                )
+                description = describe_tiling(self.module, self.name, wiring)
         except NotWired as reason:
             has_picture = any(map(likely_picture, found.inputs))
             notes = [f"It cannot be run on photos: {reason}."] * has_picture

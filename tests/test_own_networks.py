@@ -179,6 +179,24 @@ def test_channel_attention_with_as_many_channels_as_rows(tmp_path):
     assert verify(export(Function(attend), torch.randn(2, 4, 4, 4), tmp_path / "b", "onnx")).passed
 
 
+class Mirrored(nn.Module):
+    """In the style of BasicVSR++: once it has seen a mirrored clip, it takes a short cut for good."""
+
+    is_mirrored = False
+
+    def forward(self, clip):
+        first, second = clip.chunk(2, 1)
+        if torch.norm(first - second.flip(1)) == 0:
+            self.is_mirrored = True
+        return first[:, 0] if self.is_mirrored else clip.mean(1)
+
+
+def test_measuring_a_network_leaves_no_mark_on_what_is_traced(tmp_path):
+    clip = torch.rand(1, 4, 3, 8, 8)
+    export(Mirrored(), clip, tmp_path / "b", "onnx", branches="traced")
+    np.testing.assert_allclose(load(tmp_path / "b")(clip)[0], clip.mean(1), atol=1e-6)
+
+
 def test_a_huge_tile_is_refused_before_any_work(command):
     code, _, error = command("export", "mca-ssm", "--tile", "20000", "-o", "b")
     assert code == 2 and "to 512; not 20000" in error

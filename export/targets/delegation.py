@@ -5,7 +5,7 @@ lookups has hundreds of those.
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,16 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from burstport.torch_internals import assemble_program
+
+
+class _Outline:
+    """Stands for a compiled partition's program, which later passes run again only to learn its results' shapes."""
+
+    def __init__(self, graph: Graph, results: Sequence[Tensor]) -> None:
+        self.graph, self.results = graph, [(x.shape, x.dtype) for x in results]
+
+    def module(self) -> Callable[..., tuple[Tensor, ...]]:
+        return lambda *_: tuple(torch.empty(shape, dtype=dtype) for shape, dtype in self.results)
 
 
 def delegate_partitions(
@@ -40,7 +50,11 @@ def delegate_partitions(
         part, inputs, results = _cut_out(parts[number], constants, program.verifier)
         compiled = backend.preprocess(part, compile_specs)
         lowered = LoweredBackendModule(
-            part, backend.__name__, compiled.processed_bytes, list(compile_specs), compiled.data_store_output
+            _Outline(part.graph, [x.meta["val"] for x in results]),
+            backend.__name__,
+            compiled.processed_bytes,
+            list(compile_specs),
+            compiled.data_store_output,
         )
         lowered.meta = {"debug_handle_map": compiled.debug_handle_map}
         root.add_module(name := f"lowered_module_{number}", lowered)
