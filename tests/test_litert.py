@@ -7,6 +7,7 @@ from target_helpers import Function, Small, export_small, exported, far_warp, no
 from torch import nn
 
 from burstport.errors import BurstportError
+from burstport.models.blocks.windows import from_windows, to_windows
 from burstport.runtime import load, verify
 from burstport.runtime.runners import find_runner
 from burstport.runtime.runners.litert.metadata import gpu_precision
@@ -83,6 +84,16 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
         np.testing.assert_allclose(actual, expected.detach(), atol=1e-5)
     assert {name for name, _ in undelegated(bundle)} >= {"TOPK_V2", "STABLEHLO_SCATTER"}
     assert mask[-1] == -torch.inf  # the converter clamps its constants in place
+
+
+def test_windows_between_convolutions_take_no_more_transposes_than_they_need(tmp_path):
+    def function(x, before, inside, after):
+        return after(from_windows(inside(to_windows(before(x), 2)), 2, 6, 10))
+
+    network, inputs = Function(function, nn.Conv2d(1, 8, 3), nn.Linear(8, 8), nn.Conv2d(8, 1, 3)), [noise(1, 1, 8, 12)]
+    bundle = exported(tmp_path, network, inputs, "litert", "fp32")
+    operators = [op["op_name"] for op in Interpreter(str(bundle.artifacts["forward"]))._get_ops_details()]
+    assert operators.count("TRANSPOSE") == 2 and worst_error(bundle, network, inputs) < 1e-5
 
 
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):

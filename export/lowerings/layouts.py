@@ -1,7 +1,8 @@
 """Chains of reshapes and permutes, fused into as few moves as possible, each of a rank that the target takes."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from itertools import takewhile
 from typing import Any
 
 from torch.fx import Node
@@ -15,13 +16,17 @@ Factor = tuple[int, int]  # a part of an axis: its stride in the source, and its
 _MOVES = (aten.reshape.default, aten.permute.default)
 
 
-def fuse_layouts(max_rank: int) -> Lowering:
-    """Fuse each chain of reshapes and permutes, using permutes of at most `max_rank` axes. Any order needs only 4."""
+def fuse_layouts(max_rank: int, keep: Callable[[Node], bool] = lambda node: False) -> Lowering:
+    """Fuse each chain of reshapes and permutes, using permutes of at most `max_rank` axes. Any order needs only 4.
+
+    Moves for which `keep` is true stay as they are, and end a chain.
+    """
 
     def rewrite(node: Node) -> Node | None:
-        if len(node.users) == 1 and next(iter(node.users)).target in _MOVES:
+        user = next(iter(node.users))
+        if keep(node) or (len(node.users) == 1 and user.target in _MOVES and not keep(user)):
             return None
-        chain = chain_ending_at(node, _MOVES)
+        chain = list(takewhile(lambda move: not keep(move), chain_ending_at(node, _MOVES)[::-1]))[::-1]
         if not math.prod(shape(node)) or (len(chain) == 1 and len(shape(node)) <= max_rank):
             return None
         result = chain[0].all_input_nodes[0]

@@ -23,8 +23,8 @@ from ...graph import (
     shape,
     to_exported_program,
 )
-from ...lowerings import activations, deform, offsets, pooling, synonyms, warp
-from ...lowerings.folding import MAX_AXIS
+from ...lowerings import activations, deform, indexing, offsets, only, pooling, synonyms, warp
+from ...lowerings.folding import MAX_AXIS, fits
 from ...quantization.capabilities import QuantCapabilities
 from ...quantization.half import insert_casts
 from ...quantization.observers import copy_of
@@ -43,7 +43,9 @@ LOWERINGS = (
     synonyms.isnan,
     synonyms.tensor_remainder,
     synonyms.scatter_with_reduce,
-    *accelerator_lowerings(),
+    # Its own split is faster than slices, but only those can be refolded.
+    only(indexing.split, lambda node: not fits(shape(node.args[0]))),
+    *(rule for rule in accelerator_lowerings() if rule is not indexing.split),
 )
 NEURAL_ENGINE_TYPES = (torch.float16, torch.int8, torch.int16, torch.bool)
 NEURAL_ENGINE_RANK = 5

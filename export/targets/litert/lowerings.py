@@ -14,7 +14,13 @@ from ...lowerings import convolutions, folding, layouts, lower
 from ...lowerings.folding import RANK
 from ...lowerings.rewriting import by_formula, lowering, only
 
-MOVES = (folding.separate_moves, layouts.fuse_layouts(max_rank=RANK), folding.reshape_once)
+
+def _is_layout_change(node: Node) -> bool:
+    """Whether it is between NCHW and NHWC. Beside a convolution, the converter's own transpose then cancels it."""
+    return node.target is aten.permute.default and tuple(arguments(node)["dims"]) in ((0, 2, 3, 1), (0, 3, 1, 2))
+
+
+MOVES = (folding.separate_moves, layouts.fuse_layouts(RANK, keep=_is_layout_change), folding.reshape_once)
 
 
 # The converter takes these with at most four axes too.
