@@ -165,6 +165,7 @@ class Checked(nn.Module):
         offset_mean = torch.mean(torch.abs(offset))
         if offset_mean > 100:
             print(f"Offset mean is {offset_mean}, larger than 100.")
+            offset.clamp(-50, 50)
         x = KernelCall.apply(burst, offset, mask.sigmoid(), self.deform.weight, self.deform.bias)
         tokens, regions = torch.roll(x, (-1, -1), (2, 3)).flatten(2).mT, torch.zeros(x.shape[2:]).cuda()
         regions[-1:, :] = 1
