@@ -2,6 +2,8 @@
 
 import importlib.metadata
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,8 +56,7 @@ def convert(job: ConversionJob) -> Converted:
 
     half = ct.transform.FP16ComputePrecision(lambda op: not any(map(is_pinned_to_fp32, origin(op))))
     with without_native_log():  # its progress bars
-        # It would check the whole program after each of its hundred passes.
-        with replaced(ct.converters.mil.mil.Program, "validate", lambda *_, **__: None):
+        with _without_needless_sweeps(ct.converters.mil.mil, job.precision):
             model = ct.convert(
                 exported,
                 inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
@@ -75,6 +76,16 @@ def convert(job: ConversionJob) -> Converted:
     off = [op for op in operations if job.precision != "fp32" and _leaves_neural_engine(op)]
     counts = Counter((op.op_type, nodes[op.outputs[0].name]) for op in off)
     return Converted(nodes, outside_delegate=[UndelegatedOp(*key, count) for key, count in counts.items()])
+
+
+@contextmanager
+def _without_needless_sweeps(mil: Any, precision: str) -> Iterator[None]:
+    """coremltools checks the whole program after each pass, and looks for compressed weights after each edit."""
+    with ExitStack() as skipped:
+        skipped.enter_context(replaced(mil.Program, "validate", lambda *_, **__: None))
+        if precision in ("fp16", "fp32"):
+            skipped.enter_context(replaced(mil.Block, "_propagate_nonreplaceable_vars", lambda _: None))
+        yield
 
 
 def _dtype(name: str) -> Any:
