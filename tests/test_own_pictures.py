@@ -18,6 +18,7 @@ from burstport.bundle import Bundle
 from burstport.errors import BurstportError
 from burstport.export import Picture, Signature, export
 from burstport.export.eager import EagerEngine
+from burstport.export.quantization.calibration import gather_samples
 from burstport.export.subject import describe
 from burstport.runtime import load, run, verify
 from burstport.runtime.image_pipeline import ImagePipeline
@@ -242,6 +243,19 @@ def test_a_burst_network_is_scored_beside_its_float_graph(command):
     )
     scores = json.loads(command("evaluate", "b", "--data", "photos", "--quick", "--json")[1])["cases"]["burst"]
     assert scores["float network"]["psnr"] == pytest.approx(scores["network"]["psnr"], abs=0.01)
+
+
+def test_a_network_that_enlarges_is_calibrated_against_reduced_photos(tmp_path):
+    pixels = photo(80, 100)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    module = Function(lambda x: F.interpolate(x, scale_factor=2))
+    samples = gather_samples(describe(module, 255 * torch.rand(1, 3, 16, 24)), tmp_path, "int8", 0.1)[0]["forward"]
+    reduced = [sample for sample in samples if sample.photo]
+    assert len(reduced) == 8 < len(samples)
+    for sample in reduced:
+        truth = Image.fromarray(np.uint8(sample.truth[0].transpose(1, 2, 0).round()))
+        expected = np.asarray(truth.resize((24, 16), Image.Resampling.BICUBIC))
+        np.testing.assert_allclose(sample.inputs[0][0].permute(1, 2, 0)[2:-2, 2:-2], expected[2:-2, 2:-2], atol=1e-3)
 
 
 def test_a_result_that_is_held_in_a_file_is_the_same(monkeypatch, tmp_path):

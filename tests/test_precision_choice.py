@@ -19,7 +19,8 @@ from burstport.export.quantization.budget import search
 from burstport.export.quantization.keep_fp32 import find_protected
 from burstport.export.quantization.layers import learned_layers
 from burstport.export.quantization.plan import BudgetError
-from burstport.export.quantization.ranges import best_range, histogram
+from burstport.export.quantization.ranges import best_range, channel_scales, histogram
+from burstport.export.quantization.rounding import round_with_compensation
 from burstport.models.catalogue import build_model
 from burstport.ops import selective_scan
 
@@ -197,3 +198,15 @@ def test_training_sees_int8_and_leaves_the_network_as_it_was():
     assert 1e-5 < (rounded - exact).square().mean().sqrt() < 5e-3
     assert network.trunk.rrdb.blocks[0].layers[0].weight.grad.abs().max() > 0
     assert isinstance(network.head.weight, nn.Parameter) and torch.equal(network(*inputs), exact)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_compensated_rounding_stays_on_the_grid_and_errs_less(seed):
+    torch.manual_seed(seed)
+    weight, patches = torch.randn(6, 27), 1 + torch.randn(500, 1) + 0.1 * torch.randn(500, 27)
+    padded = torch.cat([patches, torch.ones(500, 1)], 1)
+    rounded, shift = round_with_compensation(weight, padded.T @ padded, 127)
+    scales = channel_scales(rounded, 127)[:, None]
+    torch.testing.assert_close(rounded / scales, (rounded / scales).round(), atol=1e-3, rtol=0)
+    nearest = (weight / scales).round() * scales
+    assert (patches @ (rounded - weight).T + shift).norm() < 0.5 * (patches @ (nearest - weight).T).norm()

@@ -5,6 +5,8 @@ import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,19 +33,37 @@ class DropMeter:
     """Measures the mean PSNR that a quantized copy of `program` loses, linear or tone-mapped, whichever is more."""
 
     def __init__(self, program: GraphModule, samples: Sequence[Sample], kinds: Sequence[OutputKind]) -> None:
-        self.samples, self.kinds = samples, kinds
-        self.expected = [run(program, sample.inputs) for sample in samples]
-        for sample, (first, *_) in zip(samples, self.expected, strict=True):
-            if sample.truth is not None and sample.truth.shape != first.shape:
-                raise BurstportError(f"A {TRUTH} array is {sample.truth.shape}. Make it the output's {first.shape}.")
+        reduced: dict[Path, list[Sample]] = {}
+        for sample in samples:
+            if sample.photo:
+                reduced.setdefault(sample.photo, []).append(sample)
+        # Reduced photos have a truth, so beside them the photos' own tiles only set the ranges.
+        self.pictures, self.kinds = list(reduced.values()) or [[sample] for sample in samples], kinds
+        self.expected = [_run_tiles(program, tiles) for tiles in self.pictures]
+        self.truths = [_stacked([tile.truth for tile in tiles]) for tiles in self.pictures]
+        for truth, (first, *_) in zip(self.truths, self.expected, strict=True):
+            if truth is not None and truth.shape != first.shape:
+                raise BurstportError(f"A {TRUTH} array is {truth.shape}. Make it the output's {first.shape}.")
+
+    @property
+    def assumed_psnr(self) -> float | None:
+        return ASSUMED_PSNR if any(truth is None for truth in self.truths) else None
 
     def __call__(self, quantized: GraphModule) -> float:
         drops = []
-        for sample, expected in zip(self.samples, self.expected, strict=True):
-            truths = [sample.truth, *[None] * (len(expected) - 1)]
-            results = zip(run(quantized, sample.inputs), expected, truths, self.kinds, strict=True)
+        for tiles, expected, truth in zip(self.pictures, self.expected, self.truths, strict=True):
+            truths = [truth, *[None] * (len(expected) - 1)]
+            results = zip(_run_tiles(quantized, tiles), expected, truths, self.kinds, strict=True)
             drops.append([_drops(*result) for result in results if result[-1] != "index"] or [np.zeros(2)])
         return float(np.nan_to_num(np.mean(drops, axis=0).max(), nan=1e3))
+
+
+def _run_tiles(program: GraphModule, tiles: Sequence[Sample]) -> list[np.ndarray]:
+    return list(map(_stacked, zip(*(run(program, tile.inputs) for tile in tiles), strict=True)))
+
+
+def _stacked(arrays: Sequence[Any]) -> Any:
+    return np.stack(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _drops(actual: np.ndarray, expected: np.ndarray, truth: np.ndarray | None, kind: OutputKind) -> np.ndarray:

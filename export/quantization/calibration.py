@@ -1,5 +1,6 @@
 """The inputs that int8 ranges and losses are measured on. They are never random numbers."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from torch import Tensor
 from burstport.bundle import TensorSpec, describe_tensors, is_forward
 from burstport.description import Description
 from burstport.errors import BurstportError
+from burstport.media.folders import list_files
+from burstport.media.still import photo_files
 from burstport.models import EntryPoint
 
 from ...runtime.array_files import TRUTH, read_call, split_array_files
@@ -21,17 +24,19 @@ from ...runtime.pipeline import pipeline_for, record_inputs
 from ..eager import EagerEngine
 from ..golden import SCENES, TRACED
 from ..subject import Subject
+from .reduced_photos import reduced_tiles
 
 # Each item is a capture, a photo, an .npz file, a folder of those files, or the arguments of one call.
 Calibration = Iterable[str | os.PathLike[str] | Sequence[Tensor | np.ndarray] | Tensor | np.ndarray] | str | Path
 
-TILES_PER_CAPTURE = 8
+TILES_PER_CAPTURE, MAX_REDUCED_TILES = 8, 32
 
 
 @dataclass(frozen=True)
 class Sample:
     inputs: tuple[Tensor, ...]
     truth: np.ndarray | None = None  # what the first output would ideally be
+    photo: Path | None = None  # that it was reduced from. The tiles of one photo are scored as one picture
 
 
 def gather_samples(
@@ -50,7 +55,7 @@ def gather_samples(
     sources = []
     if calibration is not None:
         samples |= _own_samples(subject, calibration)
-        sources.append(f"{len(samples['forward'])} of your inputs")
+        sources.append(f"{sum(x.photo is None for x in samples['forward'])} of your inputs")
     # Also beside a user's captures, so that a scene unlike theirs is not clipped.
     if needed and description is not None and not subject.inferred:
         for name, entry in subject.entry_points.items():
@@ -92,11 +97,23 @@ def _own_samples(subject: Subject, calibration: Calibration) -> dict[str, list[S
             samples[name].append(_sample(sizes[name], inputs, str(file), truth))
         for name, tiles in record_inputs(engine, captures, TILES_PER_CAPTURE).items() if captures else ():
             samples[name] += [Sample(tuple(map(torch.tensor, tile))) for tile in tiles]
+        for description in subject.description.sizes if subject.description and captures else ():
+            name = description.wiring.entry_point if description.wiring else "forward"
+            samples[name] += _reduced_samples(description, photo_files(list_files(captures)))
     for name in sizes:
         if not samples[name]:
             cause = f"has no input of the size of {name}" if any(samples.values()) else "is empty"
             raise BurstportError(f"The calibration data {cause}. Give at least one real input.")
     return samples
+
+
+def _reduced_samples(description: Description, photos: Sequence[Path]) -> list[Sample]:
+    photos = photos[:: math.ceil(len(photos) / MAX_REDUCED_TILES) or 1]
+    return [
+        Sample(tuple(map(torch.tensor, inputs)), truth, photo)
+        for photo in photos
+        for inputs, truth in reduced_tiles(description, photo, min(TILES_PER_CAPTURE, MAX_REDUCED_TILES // len(photos)))
+    ]
 
 
 def _sample(specs: list[TensorSpec], arrays: Sequence[Any], name: str, truth: np.ndarray | None = None) -> Sample:

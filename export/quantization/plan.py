@@ -16,9 +16,9 @@ from burstport.description import OutputKind
 from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
-from ..graph import DEFORM_CONV, SCAN, calls, module_name
+from ..graph import DEFORM_CONV, SCAN, calls, module_name, tidy
 from ..tags import float_type_of, layer_name, quantization_of, tag, why_fp32, why_protected
-from .budget import ASSUMED_PSNR, DropMeter, GateMeter, meet_gate, search
+from .budget import DropMeter, GateMeter, meet_gate, search
 from .calibration import Sample
 from .capabilities import INTEGER, QuantCapabilities
 from .choice import choose_int8, choose_palettized, takes_int8_weights
@@ -30,6 +30,7 @@ from .layers import WEIGHTED, is_dequantize, is_learned, learned_layers, numel, 
 from .observers import copy_of
 from .ranges import Histograms
 from .region import find_region
+from .rounding import compensated_arguments
 
 # With no budget given, a network that loses more decibels than this to int8 still has its worst layers kept in float.
 DEFAULT_MAX_DROP = 1.0
@@ -161,9 +162,12 @@ class PrecisionPlan:
         observed = {*region.reads, *(x for group in region.shared for x in group)}
         self._histograms.gather(program, observed)
 
+        plain, compensated = {layer: layer.args for layer in chosen}, dict[Node, tuple]()
+
         def quantize_only(layers: Collection[Node]) -> None:
             for layer, precision in chosen.items():
                 tag(layer, quantized=precision if layer in layers else "")
+                layer.args = compensated[layer] if layer in layers and layer in compensated else plain[layer]
 
         @lru_cache(maxsize=1)
         def simulated(layers: frozenset[Node]) -> GraphModule:
@@ -180,8 +184,15 @@ class PrecisionPlan:
             self._histograms.gather(program, observed)
             simulated.cache_clear()
 
-        self._assumed_psnr = ASSUMED_PSNR if any(sample.truth is None for sample in samples) else None
-        if self._max_drop is None and (drop := meter(simulate(layers))) <= self._budget:
+        self._assumed_psnr = meter.assumed_psnr
+        drop = meter(simulate(layers))
+        if missed or drop > self._budget:  # before any layer is given up
+            compensated |= compensated_arguments(
+                program, region.layers, self._capabilities.max_weight, self._histograms.samples
+            )
+            simulated.cache_clear()
+            drop = meter(simulate(layers))
+        if self._max_drop is None and drop <= self._budget:
             self._drop = drop
         else:
             found = search(layers, lambda some: meter(simulate(some)), self._budget)
@@ -189,7 +200,12 @@ class PrecisionPlan:
             self._drop_alone = {layer_name(layer): drop for layer, drop in found.alone.items()}
             layers = [layer for layer in layers if layer not in found.kept]
 
-        if gate and layers and (missed or self._too_sensitive) and (missed := gate.missed(simulate(layers))):
+        if (
+            gate
+            and layers
+            and (missed or compensated or self._too_sensitive)
+            and (missed := gate.missed(simulate(layers)))
+        ):
             passing, margins = meet_gate(layers, simulate, gate, missed)
             self._kept_for_gate = {layer_name(layer) for layer in layers if layer not in passing}
             self._margin_alone = {layer_name(layer): margin for layer, margin in margins.items()}
@@ -199,6 +215,7 @@ class PrecisionPlan:
             layers = passing
             self._drop = meter(simulate(layers))
         quantize_only(layers)
+        tidy(program)
 
     def _why_not(self, layer: Node, lowered: Node, *, is_last: bool) -> str:
         """Say why a captured `layer`, whose work the node `lowered` does, is not in the bundle's precision."""
