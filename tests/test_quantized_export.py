@@ -269,3 +269,25 @@ def test_the_command_shows_the_table_and_fails_on_a_budget_out_of_reach(tmp_path
 def test_shipped_networks_pass_in_every_precision(tmp_path, model, target, precision):
     result = verify(export(load_model(model), None, tmp_path, target, precision))
     assert result.passed, result.problems
+
+
+class ContrastAttention(torch.nn.Module):
+    """In the style of IMDN: one int8 result is summed, pooled and multiplied in float, each in its own layout."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = torch.nn.Sequential(*(torch.nn.Conv2d(n, 32, 3, padding=1) for n in (3, 32, 32)))
+        self.out = torch.nn.Conv2d(32, 3, 1)
+
+    def forward(self, picture):
+        x = self.body(picture)
+        gate = x.sum(3, keepdim=True).sum(2, keepdim=True) / 144 + torch.nn.functional.adaptive_avg_pool2d(x, 1)
+        return picture + self.out(x * gate.sigmoid())
+
+
+def test_an_int8_result_with_readers_in_both_layouts(tmp_path):
+    torch.manual_seed(0)
+    picture = torch.rand(1, 3, 12, 12)
+    bundle = export(ContrastAttention(), picture, tmp_path / "b", precision="int8", calibration=[picture])
+    assert {x.module: x.precision for x in bundle.entry("forward").quantization.layers}["body.2"] == "int8"
+    assert verify(bundle).passed

@@ -74,6 +74,7 @@ TRIGGERS = {
 
 def delegate(program: GraphModule) -> EdgeProgramManager:
     """Partition and lower `program`, which is mutated."""
+    _unshare_dequantized(program)
     _insert_own_operators(program)
     lifted = EdgeGraph(program)
     exported = lifted.exported()
@@ -251,6 +252,16 @@ class ChannelsLastVisitor(NodeVisitor):
     def define_node(self, node: Node, xnn_graph: Any, vals_to_ids: dict[Node, int], debug_handle: int) -> None:
         self.define_tensor(source_of(node), xnn_graph, vals_to_ids)
         vals_to_ids[node] = vals_to_ids[source_of(node)]
+
+
+def _unshare_dequantized(program: GraphModule) -> None:
+    """Give a DQ of its own to each reader that may need a layout. The converter transposes a DQ for all its readers."""
+    for node in calls(program, _QUANTIZED.dequantize_per_tensor.default):
+        for reader in list(node.users):
+            is_fussy = reader.op == "call_function" and torch.Tag.pointwise not in getattr(reader.target, "tags", ())
+            if is_fussy and len(node.users) > 1 and len(shape(node)) == 4:
+                with program.graph.inserting_before(reader):
+                    reader.replace_input_with(node, program.graph.node_copy(node))
 
 
 def _insert_own_operators(program: GraphModule) -> None:
