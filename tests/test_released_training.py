@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from training_support import write_photos
 
-from burstport.models import load_model, save_weights
+from burstport.models import build_model, load_model, save_weights
 from burstport.runtime.engine import open_engine
 from burstport.runtime.live_pipeline import enhance_clip
 from burstport.runtime.raw_pipeline import merge_burst
@@ -29,6 +30,15 @@ def test_a_raw_checkpoint_makes_its_picture_and_still_does_once_saved_again(mode
     for checkpoint in (old, again):
         picture = merge_burst(open_engine(checkpoint), stored["frames"].astype(np.float32))
         np.testing.assert_allclose(picture[:, ::3, ::3], stored[f"{model}-tiny"], atol=5e-4)
+
+
+def test_a_paper_checkpoint_without_the_contrast_floor_keeps_its_plain_flow_network(tmp_path):
+    state = build_model("mca-ssm:paper").state_dict()
+    del state["flow_network.min_contrast"]
+    save_file(
+        state, old := tmp_path / "old.safetensors", {"burstport": '{"format_version": 1, "model": "mca-ssm:paper"}'}
+    )
+    assert load_model(old).flow_network.min_contrast is None
 
 
 def test_an_lpenet_checkpoint_makes_its_picture(stored):

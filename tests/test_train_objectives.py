@@ -115,7 +115,7 @@ def test_lpenet_learns_from_colour_vgg_and_a_paper_teacher(tmp_path, monkeypatch
 
 
 def test_flow_weights_load_from_a_checkpoint_and_from_basicsr(tmp_path):
-    source, loaded = SpyNet(levels=6), SpyNet()
+    source, loaded = SpyNet(levels=6, normalize=False), SpyNet()
     state = {
         "basic_module.{}.basic_module.{}".format(*key.split(".", 2)[1:]): v for key, v in source.state_dict().items()
     }
@@ -134,9 +134,22 @@ def test_flow_weights_load_from_a_checkpoint_and_from_basicsr(tmp_path):
     )
     load_flow_weights(again := SpyNet(), tmp_path / "own.safetensors")
     assert all(map(torch.equal, again.parameters(), loaded.parameters()))
+    assert loaded.min_contrast is None and again.min_contrast is None
+    save_file((own := SpyNet()).state_dict(), tmp_path / "new.safetensors")
+    load_flow_weights(again, tmp_path / "new.safetensors")
+    assert again.min_contrast == own.min_contrast
     torch.save([1, 2], tmp_path / "other.pth")
     with pytest.raises(BurstportError, match="no SpyNet"):
         load_flow_weights(again, tmp_path / "other.pth")
+
+
+def test_the_flow_is_the_same_in_a_darker_burst():
+    network, generator = SpyNet(levels=2), torch.Generator().manual_seed(0)
+    for level in network.levels:
+        level[-1].weight.data.normal_(std=0.01, generator=generator)
+    base, other = torch.rand(2, 1, 3, 16, 16, generator=generator)
+    bright, dark = network(base, other), network(base / 4 + 0.01, other / 4 + 0.01)
+    assert (bright - dark).abs().mean() < 0.02 * bright.abs().mean()
 
 
 def test_the_profile_finds_the_scan_and_the_deformable_convolution(photos, tmp_path):

@@ -8,20 +8,22 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from burstport.errors import BurstportError
+from burstport.models.spynet import SpyNet
 
 
-def load_flow_weights(flow_network: nn.Module, path: Path) -> None:
+def load_flow_weights(flow_network: SpyNet, path: Path) -> None:
     """Take the flow network of a Burstport checkpoint, or a SpyNet in BasicSR's layout."""
     try:
         safe = path.suffix.lower() == ".safetensors"
         state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("params", state)
         if any(key.startswith("basic_module.") for key in state):
-            state = _from_basicsr(state, len(flow_network.get_submodule("levels")))  # type: ignore[arg-type]
+            state = _from_basicsr(state, len(flow_network.levels))
         state = {key.removeprefix("flow_network."): value for key, value in state.items()}
+        flow_network.min_contrast = torch.zeros(1) if "min_contrast" in state else None
         flow_network.load_state_dict({key: state[key] for key in flow_network.state_dict()})
     except (
         OSError,

@@ -36,7 +36,8 @@ TEACHER_SHARE = 0.5
 SEAM_WEIGHT = 5
 MIN_PYRAMID_PATCH = 32
 DISTRUST_WEIGHT = 0.001  # so that a frame loses weight only where that clearly mends the picture
-FLOW_WEIGHT = 0.01  # per sensor pixel, which puts it near the L1 loss
+FLOW_WEIGHT = 0.01  # per pixel, which puts it near the L1 loss
+EVERY_FRAME = slice(None)
 
 Terms = dict[str, Tensor]
 
@@ -170,19 +171,21 @@ class FlowObjective(RawObjective):
         self.alone, self.flow_network = alone, network.get_submodule("flow_network")
 
     def forward(self, batch: Batch) -> Terms:
-        truth, errors = _true_flow(batch), []
+        # A burst's frames teach much the same, so the time is better spent on more bursts.
+        frames = slice(1, 2) if self.alone else EVERY_FRAME
+        truth, errors = _true_flow(batch, frames), []
 
-        def supervise(level: nn.Module, inputs: tuple[Tensor], step: Tensor) -> None:
-            """Each level on its own, as SpyNet was trained. Its input ends with the coarser levels' flow."""
-            flow = (inputs[0][:, 6:].float() + step) * (truth.shape[-1] / step.shape[-1])
-            errors.append(end_point_error(flow, F.adaptive_avg_pool2d(truth, (step.shape[2], step.shape[3]))))
+        def supervise(level: nn.Module, inputs: tuple[Tensor], step: Tensor) -> Tensor:
+            """Each level alone and in its own pixels, as SpyNet was trained. Its input ends with the flow so far."""
+            wanted = F.adaptive_avg_pool2d(truth, (step.shape[2], step.shape[3])) * (step.shape[-1] / truth.shape[-1])
+            errors.append(end_point_error(inputs[0][:, 6:].float() + step, wanted))
+            return step.detach()
 
         with ExitStack() as hooks:
             for level in self.flow_network.get_submodule("levels").children():
                 hooks.enter_context(level.register_forward_hook(supervise))
-            hooks.enter_context(self.flow_network.register_forward_hook(lambda _, inputs, flow: flow.detach()))
             if self.alone:
-                self._flow(batch)
+                self._flow(batch, frames)
             terms = {} if self.alone else super().forward(batch)
         return terms | {"flow": FLOW_WEIGHT * torch.stack(errors).mean()}
 
@@ -195,11 +198,10 @@ class FlowObjective(RawObjective):
         flows = torch.stack([self._flow(batches[0]), _true_flow(batches[0])])[:, :8]
         return error, (F.pad(flows, (0, 0, 0, 0, 0, 1)) / 8 + 0.5).clamp(0, 1)
 
-    def _flow(self, batch: Batch) -> Tensor:
-        frames = batch.inputs[0]
-        rgb = F.pixel_shuffle(self.network.get_submodule("demosaic")(frames.flatten(0, 1)), 2)
-        base = rgb[:: frames.shape[1]].repeat_interleave(frames.shape[1], dim=0)
-        return self.run(self.flow_network, base, rgb)
+    def _flow(self, batch: Batch, frames: slice = EVERY_FRAME) -> Tensor:
+        demosaic, burst = self.network.get_submodule("demosaic"), batch.inputs[0]
+        base, others = (F.pixel_shuffle(demosaic(x.flatten(0, 1)), 2) for x in (burst[:, :1], burst[:, frames]))
+        return self.run(self.flow_network, base.repeat_interleave(len(others) // len(base), dim=0), others)
 
 
 class LiveObjective(Objective):
@@ -226,11 +228,11 @@ def _comparable(picture: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     return align_to_target(picture, batch.target, batch.alignment) if batch.alignment else (picture, batch.target)
 
 
-def _true_flow(batch: Batch) -> Tensor:
+def _true_flow(batch: Batch, frames: slice = EVERY_FRAME) -> Tensor:
     """(B·F, 2, 2H, 2W) in sensor pixels."""
     if batch.flow is None:
         raise BurstportError(
             "The flow network is untrained, and real pairs have no true motion to teach it. "
             "Train on photos first and pass --weights, or give --flow-weights."
         )
-    return 2 * F.interpolate(batch.flow.flatten(0, 1), scale_factor=2, mode="bilinear")
+    return 2 * F.interpolate(batch.flow[:, frames].flatten(0, 1), scale_factor=2, mode="bilinear")

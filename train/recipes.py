@@ -51,7 +51,7 @@ DEFAULTS = {
     "mfsr-gan:tiny": replace(_SMALL_RAW, discriminator_width=4),
     "mca-ssm:paper": Defaults(
         Recipe(steps=300_000, batch=4, patch=48, lr=1e-4, final_lr=0.01, optimizer="adam"),
-        {"flow": Recipe(steps=50_000, batch=4, patch=48, lr=5e-4, final_lr=0.01, optimizer="muon")},
+        {"flow": Recipe(steps=10_000, batch=8, patch=24, lr=8e-4, final_lr=0.01, optimizer="soap")},
     ),
     "mca-ssm:mobile": _SMALL_RAW,
     "mca-ssm:tiny": replace(_SMALL_RAW, discriminator_width=4),

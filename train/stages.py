@@ -4,6 +4,7 @@ import torch
 
 from burstport.errors import BurstportError
 from burstport.models import Network, load_model
+from burstport.models.spynet import SpyNet
 
 from .flow_weights import load_flow_weights
 from .objectives import AdversarialObjective, FlowObjective, LiveObjective, Objective, RawObjective
@@ -27,6 +28,7 @@ def _live_objective(network: Network, settings: Settings, dtype: torch.dtype, te
 def _raw_objective(network: Network, settings: Settings, dtype: torch.dtype, teacher: Network | None) -> Objective:
     if "flow" in DEFAULTS[network.description.name].stages:
         flow_network = network.get_submodule("flow_network")
+        assert isinstance(flow_network, SpyNet)
         if settings.flow_weights:
             load_flow_weights(flow_network, settings.flow_weights)
         network.requires_grad_(settings.stage != "flow")

@@ -1,7 +1,7 @@
 """MCA-SSM: ×4 from 14 RAW frames, with multi-cross attention and a state-space decoder."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -31,16 +31,26 @@ SHAPES = {
     "mobile": Shape(width=64, hidden=(112, 112, 112), slots=5, halo=12, tile=144, window=2, scan_width=32),
     "tiny": Shape(width=16, hidden=(8, 8), slots=2, halo=8, scan_width=8),
 }
+
+
+@dataclass(frozen=True)
+class PaperShape:
+    """No header names it: a checkpoint's tensors tell."""
+
+    normalized_flow: bool
+
+
 FIRST_SHAPES = {
+    "paper": PaperShape(normalized_flow=False),
     "mobile": first_shape(width=64, hidden=(64, 64, 64), slots=4, halo=24, scan_width=32),
     "tiny": first_shape(width=16, hidden=(16,), slots=2, halo=8, scan_width=8),
 }
 
 
-def build(preset: str, shape: Shape | None = None) -> Network:
+def build(preset: str, shape: Shape | PaperShape | None = None) -> Network:
     if preset == "paper":
-        return MCASSM(DESCRIPTIONS[preset])
-    shape = shape or SHAPES[preset]
+        return MCASSM(DESCRIPTIONS[preset], normalized_flow=shape != FIRST_SHAPES[preset])
+    shape = shape if isinstance(shape, Shape) else SHAPES[preset]
     encoder = MultiCrossAttention(FRAME_WIDTH, 1, shape.window, frame_weight=1, summary_size=STATISTICS)
     description = replace(DESCRIPTIONS[preset], multiple=4 * shape.window)
     return RegisteredBurstNetwork(description, shape, encoder, StateSpaceTrunk(shape))
@@ -106,13 +116,20 @@ class MCASSM(RawNetwork):
     """The network as published. Its depth is chosen to give the paper's 12.60 M parameters."""
 
     def __init__(
-        self, description: Description, width: int = 180, aligned_width: int = 64, encoders: int = 6, decoders: int = 7
+        self,
+        description: Description,
+        width: int = 180,
+        aligned_width: int = 64,
+        encoders: int = 6,
+        decoders: int = 7,
+        *,
+        normalized_flow: bool = True,
     ) -> None:
         super().__init__()
         self.description = description
         frames = description.frames
         self.demosaic = Demosaic(scale=1, colour_difference=False)
-        self.flow_network = SpyNet()
+        self.flow_network = SpyNet(normalize=normalized_flow)
         self.embed = conv(4, width)
         self.encoders = nn.Sequential(*(MultiCrossAttention(width, 6, 8, frames) for _ in range(encoders)))
         self.to_sensor_size = nn.Sequential(conv(width, 4 * aligned_width), nn.PixelShuffle(2), nn.LeakyReLU(0.1))
