@@ -38,6 +38,17 @@ def test_layers_stay_in_float_until_the_gate_holds(tmp_path):
     assert result.passed and result.gate.psnr == reached + 15
 
 
+def test_a_layer_that_misses_the_gate_is_quantized_dynamically_where_that_is_enough(tmp_path):
+    def layers(folder, psnr):
+        examples, gate = pictures(2), {"psnr": psnr}
+        bundle = export(two_branches(), examples[0], folder, "executorch", "int8", calibration=examples, gate=gate)
+        return {x.module: x.precision for x in bundle.entry("forward").quantization.layers}, verify(bundle)
+
+    fixed, loose = layers(tmp_path / "loose", 20)
+    chosen, strict = layers(tmp_path / "strict", loose.worst["psnr"] + 8)
+    assert (fixed["layers.0.2"], chosen["layers.0.2"]) == ("int8", "int8-weights") and strict.passed
+
+
 def test_a_gate_out_of_reach_is_refused_with_the_table(tmp_path):
     with pytest.raises(BudgetError, match=r"input, PSNR .* misses the gate of 120") as refusal:
         exported(tmp_path / "b", psnr=120)

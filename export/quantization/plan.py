@@ -6,7 +6,7 @@ nodes, or leaves them for the converter to read. `summarize` reads the manifest'
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import torch
 from torch.fx import GraphModule, Node
@@ -164,18 +164,19 @@ class PrecisionPlan:
 
         plain, compensated = {layer: layer.args for layer in chosen}, dict[Node, tuple]()
 
-        def quantize_only(layers: Collection[Node]) -> None:
+        def quantize_only(layers: Collection[Node], dynamic: Collection[Node] = ()) -> None:
+            """Those of `dynamic` that are not among `layers` take their input's range from each call."""
             for layer, precision in chosen.items():
-                tag(layer, quantized=precision if layer in layers else "")
-                layer.args = compensated[layer] if layer in layers and layer in compensated else plain[layer]
+                tag(layer, quantized=precision if layer in layers else "int8-weights" if layer in dynamic else "")
+                layer.args = compensated.get(layer, plain[layer]) if quantization_of(layer) else plain[layer]
 
         @lru_cache(maxsize=1)
-        def simulated(layers: frozenset[Node]) -> GraphModule:
-            quantize_only(layers)
+        def simulated(layers: frozenset[Node], dynamic: frozenset[Node]) -> GraphModule:
+            quantize_only(layers, dynamic)
             return self._insert_qdq(copy_of(program))
 
-        def simulate(layers: Collection[Node]) -> GraphModule:
-            return simulated(frozenset(layers))
+        def simulate(layers: Collection[Node], dynamic: Collection[Node] = ()) -> GraphModule:
+            return simulated(frozenset(layers), frozenset(dynamic))
 
         layers = list(chosen)
         missed = gate.missed(simulate(layers)) if gate and layers else []
@@ -200,21 +201,27 @@ class PrecisionPlan:
             self._drop_alone = {layer_name(layer): drop for layer, drop in found.alone.items()}
             layers = [layer for layer in layers if layer not in found.kept]
 
-        if (
-            gate
-            and layers
-            and (missed or compensated or self._too_sensitive)
-            and (missed := gate.missed(simulate(layers)))
-        ):
-            passing, margins = meet_gate(layers, simulate, gate, missed)
+        dynamic, has_kernels = list[Node](), self._capabilities.weight_only == "dynamic"
+        can_be_dynamic = [x for x in region.layers if has_kernels and takes_int8_weights(x, self._capabilities)]
+        is_in_doubt = missed or compensated or self._too_sensitive
+        if gate and layers and is_in_doubt and (missed := gate.missed(simulate(layers))):
+            # A dark picture uses few of a fixed range's levels. Dynamic kernels still multiply in int8.
+            if dynamic := [x for x in layers if x in can_be_dynamic]:
+                dynamic, _ = meet_gate(dynamic, partial(simulate, ()), gate, gate.missed(simulate((), dynamic)))
+            passing, margins = meet_gate(layers, partial(simulate, dynamic=dynamic), gate, missed)
             self._kept_for_gate = {layer_name(layer) for layer in layers if layer not in passing}
             self._margin_alone = {layer_name(layer): margin for layer, margin in margins.items()}
-            if not passing:
+            if not passing and not dynamic:
                 problems = [x for check in gate.checks(simulate(layers), missed[0]) for x in check.problems]
                 self._unreachable_gate = f"on the {missed[0].name} input, {(problems or ['too little is to spare'])[0]}"
             layers = passing
-            self._drop = meter(simulate(layers))
-        quantize_only(layers)
+            self._drop = meter(simulate(layers, dynamic))
+        for layer in sorted(can_be_dynamic, key=multiply_adds, reverse=True) if layers else ():
+            if layer_name(layer) in self._too_sensitive:
+                trial = simulate(layers, [*dynamic, layer])
+                if not (gate and gate.missed(trial)) and (drop := meter(trial)) <= self._budget:
+                    dynamic, self._drop = [*dynamic, layer], drop
+        quantize_only(layers, dynamic)
         tidy(program)
 
     def _why_not(self, layer: Node, lowered: Node, *, is_last: bool) -> str:
