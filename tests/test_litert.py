@@ -96,6 +96,16 @@ def test_windows_between_convolutions_take_no_more_transposes_than_they_need(tmp
     assert operators.count("TRANSPOSE") == 2 and worst_error(bundle, network, inputs) < 1e-5
 
 
+def test_int8_layers_at_the_ends_still_take_and_give_floats(tmp_path):
+    torch.manual_seed(0)
+    network, samples = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)), [(noise(99, 64),)]
+    bundle = exported(tmp_path, network, samples[0], "litert", "int8", calibration=samples)
+    assert [layer.precision for layer in bundle.entry("forward").quantization.layers] == ["int8", "int8"]
+    file = Interpreter(str(bundle.artifacts["forward"]))
+    assert {x["dtype"] for x in (*file.get_input_details(), *file.get_output_details())} == {np.float32}
+    assert worst_error(bundle, network, samples[0]) < 0.05
+
+
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):
     with pytest.raises(BurstportError, match=r"litert .* digamma in .*test_litert.py:\d+"):
         exported(tmp_path, Function(lambda x: x.exp().digamma()), [noise(4, 4)], "litert", "fp32")

@@ -54,6 +54,7 @@ def convert(job: ConversionJob) -> Converted:
     own.fold_interface(program)
     lower(program, (own.permute_of_four_axes,))  # last, since the other moves would undo it
     file = TfliteFile(*to_flatbuffer(program))
+    file.keep_interface_float()
     file.mend_scatters()
     suit_to_gpu(file)
     for kind, nodes in file.foreign_operators():

@@ -38,6 +38,23 @@ class TfliteFile:
             for tensor, spec in zip(tensors, specs, strict=True):
                 tensor.name = spec.name
 
+    def keep_interface_float(self) -> None:
+        """The converter makes an input int8 if only int8 layers read it, and likewise an output that one writes."""
+        signature = self.model.signatureDefs[0]
+        floats = {}
+        for index in dict.fromkeys((*self.graph.inputs, *self.graph.outputs)):
+            tensor = self.graph.tensors[index]
+            if tensor.type == Type.INT8 and tensor.quantization and tensor.quantization.scale is not None:
+                floats[index] = self.add_tensor(tensor.shape, Type.FLOAT32, tensor.name + b";float")
+                if index in self.graph.inputs:
+                    self.graph.operators.insert(0, self.operator("QUANTIZE", [floats[index]], index))
+                else:
+                    self.graph.operators.append(self.operator("DEQUANTIZE", [index], floats[index], version=2))
+        for port in (*signature.inputs, *signature.outputs):
+            port.tensorIndex = floats.get(port.tensorIndex, port.tensorIndex)
+        self.graph.inputs = [floats.get(index, index) for index in self.graph.inputs]
+        self.graph.outputs = [floats.get(index, index) for index in self.graph.outputs]
+
     def separate_outputs(self) -> None:
         """Copy an output that is an input, a constant or another output. `CompiledModel` would leave it unwritten."""
         computed = {index for op in self.graph.operators for index in op.outputs}
