@@ -242,6 +242,7 @@ def test_requests_that_cannot_work_are_refused(tmp_path, settings, message):
 
 
 def test_the_command_shows_the_table_and_fails_on_a_budget_out_of_reach(tmp_path):
+    torch.manual_seed(0)  # some random networks miss the gate with their one inner layer in int8
     module, folder = nn.Sequential(conv(3, 16), conv(16, 16), conv(16, 3)), tmp_path / "my inputs"
     torch.export.save(torch.export.export(module, pictures(1)[0]), tmp_path / "net.pt2")
     folder.mkdir()

@@ -45,7 +45,7 @@ def _covariances(program: GraphModule, layers: list[Node], samples: Sequence[Inp
     def look(node: Node, x: Tensor) -> None:
         for layer in (user for user in node.users if user in sums and source_of(user) is node):
             given, step = arguments(layer), int((x[:, 0].numel() / PATCHES_PER_SAMPLE) ** 0.5) or 1
-            strides = [step * stride for stride in given["stride"]]
+            strides = tuple(step * stride for stride in given["stride"])
             patches = F.unfold(x, shape(weight_of(layer))[2:], given["dilation"], given["padding"], strides)
             patches = F.pad(patches.mT.flatten(0, 1), (0, 1), value=1)
             sums[layer] = sums[layer] + patches.T @ patches

@@ -78,7 +78,7 @@ def _could_look_undone(node: Node) -> bool:
     sizes = shape(node.args[0])
     if len(sizes) != RANK - 1 or len(set(sizes)) == len(sizes):
         return False
-    pending, seen = [node], set()
+    pending, seen = [node], set[Node]()
     while pending:  # the converter moves reshapes past arithmetic
         sources = {x for x in pending.pop().all_input_nodes if isinstance(x.meta["val"], Tensor)} - seen
         pending += [x for x in sources if math.prod(shape(x)) == math.prod(sizes)]
