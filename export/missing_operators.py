@@ -45,13 +45,18 @@ class Call(NamedTuple):
 
 @contextmanager
 def listing_missing_operators(module: nn.Module, inputs: Sequence[Tensor], request: ExportRequest) -> Iterator[None]:
-    """Add the operators that the target lacks to a refusal, or put them in the place of a converter's error."""
+    """Add the operators that the target lacks to a refusal, or to a converter's error that names only one."""
     try:
         yield
     except BurstportError as error:
         if not (isinstance(error, Refusal) or error.__cause__) or not (missing := _find(module, inputs, request)):
             raise
-        raise Refusal([*(error.blockers if isinstance(error, Refusal) else ()), *missing]) from error
+        if isinstance(error, Refusal):
+            raise Refusal([*error.blockers, *missing]) from error
+        if len({blocker.problem for blocker in missing}) == 1 and "cannot take" in str(error):
+            raise  # it says why, which may be a size or an argument, and not the operator
+        cause = str(error).removeprefix("Cannot export: ")
+        raise BurstportError(f"{Refusal(missing)}\nThe converter's own error: {cause}") from error
 
 
 def _find(module: nn.Module, inputs: Sequence[Tensor], request: ExportRequest) -> list[Blocker]:

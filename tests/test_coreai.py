@@ -118,6 +118,6 @@ def test_a_long_product_stays_in_fp32(tmp_path):
 
 
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):
-    with pytest.raises(BurstportError, match=r"test_coreai.py:\d+.* coreai cannot take digamma"):
+    with pytest.raises(BurstportError, match=r"coreai cannot take digamma in .*test_coreai.py:\d+"):
         exported(tmp_path, Function(lambda x: x.exp().digamma()), [noise(4, 4)], "coreai", "fp32")
     assert not list(tmp_path.iterdir())
