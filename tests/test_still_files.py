@@ -11,8 +11,9 @@ from PIL import Image, ImageCms, ImageOps
 from burstport.errors import BurstportError
 from burstport.imaging import to_unit
 from burstport.media.live_cover import display_p3
-from burstport.media.photo import Photo, _write_deep_png
+from burstport.media.photo import Photo
 from burstport.media.still import read_still
+from burstport.media.strips import write_png
 from burstport.scenes import Scene
 
 DEEP = np.uint16(65535 * Scene(1).draw(40, 56))
@@ -32,7 +33,7 @@ def test_every_orientation_comes_upright_in_every_format(orientation, tmp_path):
     with Image.open(tmp_path / "a.png") as image:
         upright = np.asarray(ImageOps.exif_transpose(image))
     Image.fromarray(PIXELS).save(tmp_path / "a.JPG", exif=turned(orientation), quality=100, subsampling=0)
-    _write_deep_png(tmp_path / "deep.png", DEEP, turned(orientation), display_p3())
+    write_png(tmp_path / "deep.png", [DEEP], len(DEEP), turned(orientation), display_p3())
     for name, samples in (("a.tif", PIXELS), ("deep.tif", DEEP), ("grey.tif", DEEP[..., 1])):
         tifffile.imwrite(tmp_path / name, samples, extratags=[(0x0112, "H", 1, orientation)])
     for path in tmp_path.iterdir():
