@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from burstport.burst.simulate import simulate_burst
+from burstport.burst.statistics import burst_statistics
 from burstport.errors import BurstportError
 from burstport.export.capture import capture
 from burstport.export.cost import total_multiply_adds
@@ -61,6 +62,23 @@ def test_padding_a_short_burst_changes_nothing(name):
     frames, motion, statistics = network.example_inputs()
     motion[:, 3:] = 0
     torch.testing.assert_close(network(frames, motion, statistics), network(frames[:, :3], motion[:, :3], statistics))
+
+
+@pytest.mark.parametrize("name", RAW)
+@torch.no_grad()
+def test_shipped_weights_keep_a_clear_sky_flat_whatever_noise_they_are_told_of(name):
+    network, rng = load_model(name), np.random.default_rng(0)
+    frames, zoom, count = network.description.frames, 2 * network.description.scale, 48
+    shot, read = 10 ** rng.uniform((-6, -9), (-2, -3), (count, 2)).T
+    used = rng.choice([1, frames // 2, frames], count)
+    real = torch.tensor(np.arange(frames) < used[:, None]).float()[..., None]
+    flow = torch.tensor(rng.uniform(-0.5, 0.5, (count, frames, 2)) * (np.arange(frames) > 0)[:, None]).float()
+    motion = torch.cat([flow * real, real], 2)[..., None, None].repeat(1, 1, 1, 16, 16)
+    sky = torch.tensor([0.29, 0.78, 0.51]).view(3, 1, 1)
+    burst = sky[[0, 1, 1, 2]].repeat(count, frames, 1, 16, 16)
+    picture = network(burst, motion, torch.tensor(burst_statistics(shot, read, used)))
+    deviation = (torch.tensor(shot).view(-1, 1, 1, 1) * sky + torch.tensor(read).view(-1, 1, 1, 1)).sqrt()
+    assert ((picture - sky).abs() < 0.01 * sky + deviation / 2)[..., 4 * zoom : -4 * zoom, 4 * zoom : -4 * zoom].all()
 
 
 @pytest.mark.parametrize("name", RAW)

@@ -25,6 +25,7 @@ class Conditions:
     shot: np.ndarray  # (B,)
     read: np.ndarray  # (B,)
     misjudged: np.ndarray  # (B,) the noise variance that the network is told, over the true one
+    imagined: np.ndarray  # (B,) read noise that it is told of besides
     shift: np.ndarray  # (B, F)
     angle: np.ndarray  # (B, F) radians
     error: np.ndarray  # (B, F) of registration
@@ -85,7 +86,12 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
     gain = np.where(some(0.08 + 0.4 * night), log_uniform(rng, 2.5, 48, count), log_uniform(rng, 1, 2.5, count))
     daylight = some(0.42 - 0.2 * night)
     shot = np.where(some(0.4), random_shot_noise(rng, count), BENCHMARK_SHOT * log_uniform(rng, 0.7, 1.4, count))
-    shot = np.minimum(np.where(daylight, log_uniform(rng, 1.5e-5, 4e-4, count), shot), 0.05 / gain)
+    shot = np.where(daylight, log_uniform(rng, 1.5e-5, 4e-4, count) / np.where(some(0.15), 15, 1), shot)
+    shot = np.minimum(shot, 0.05 / gain)
+    read = read_noise(rng, shot) * gain**2 * np.where(some(0.1), log_uniform(rng, 1, 8, count), 1)
+    # SyntheticBurst's cameras have next to no read noise in daylight. A real one keeps its converter's, and an
+    # estimate can find more. Told of a pair that it never saw, a network shifts the level and draws a grid.
+    floor, imagined = (some(0.05 + 0.25 * daylight) * log_uniform(rng, 1e-8, most, count) for most in (1e-4, 1e-3))
     # Fine texture passes for noise where there is little of it.
     overrated = np.where(daylight & some(0.2), log_uniform(rng, 1, 16, count), 1)
 
@@ -102,8 +108,9 @@ def draw_conditions(rng: np.random.Generator, count: int, frames: int, *, varied
         exposure=exposure,
         white=np.select([night, bright & some(0.6)], [gain, rng.uniform(0.95, 2, count)], 4.5),
         shot=shot * gain,
-        read=np.minimum(read_noise(rng, shot) * gain**2 * np.where(some(0.1), log_uniform(rng, 1, 8, count), 1), 5e-3),
+        read=np.minimum(read + floor, 5e-3),
         misjudged=np.exp(rng.uniform(-0.3, 0.6, count) * varied) * overrated,
+        imagined=imagined,
         shift=shift * reach[:, None] * follows,
         angle=np.radians(rng.uniform(-1, 1, (count, frames))) * reach[:, None] * follows,
         error=complex_normal(rng, count, frames) * spread[:, None] / (2 * np.sqrt(2)) * follows,

@@ -22,7 +22,9 @@ def registered_inputs(frames: Tensor, remainder: Tensor, inside: Tensor, drawn: 
     frames = frames[:, :1].lerp(frames, real)
     repeated = on_device(drawn.repeated, frames.device)
     frames[repeated], motion[repeated] = frames[repeated, :1], motion[repeated, :1]
-    statistics = burst_statistics(drawn.shot * drawn.misjudged, drawn.read * drawn.misjudged, drawn.used)
+    statistics = burst_statistics(
+        drawn.shot * drawn.misjudged, drawn.read * drawn.misjudged + drawn.imagined, drawn.used
+    )
     return frames, motion, on_device(statistics, frames.device)
 
 
