@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 from zipfile import BadZipFile
 
+import msgspec
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from burstport.description import Description, OutputKind, Wiring
 from burstport.errors import BurstportError, describe_error
@@ -265,11 +265,8 @@ def read_manifest(path: Path) -> Manifest:
     if version > FORMAT_VERSION:
         raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
     try:
-        manifest = TypeAdapter(Manifest).validate_python(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise DamagedManifest(path, f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}") from error
-    except BurstportError as error:
+        manifest = msgspec.convert(fields, Manifest)
+    except (msgspec.ValidationError, BurstportError) as error:
         raise DamagedManifest(path, describe_error(error)) from error
     if cause := next(_contradictions(manifest), None):
         raise DamagedManifest(path, cause)

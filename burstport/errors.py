@@ -4,8 +4,6 @@ import errno
 import importlib.util
 import platform
 import re
-import sys
-from typing import NamedTuple
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Native libraries raise general exceptions for these, so only the text tells.
@@ -23,40 +21,24 @@ class BurstportError(Exception):
     """Bad input or a missing tool. The message names the cause and the remedy; the CLI exits 2 with it."""
 
 
-class _Builds(NamedTuple):
-    """Where a converter can be installed: on some Macs, and on x86-64 Linux."""
-
-    runtime: str
-    macs: str
-    newest_python: int | None = None  # the minor version
-
-    def covers_this_computer(self) -> bool:
-        has_system = platform.system() == "Darwin" or (platform.system(), platform.machine()) == ("Linux", "x86_64")
-        return has_system and (self.newest_python is None or sys.version_info[1] <= self.newest_python)
-
-    def where(self) -> str:
-        return f"{self.macs} and x86-64 Linux" + f" with Python 3.{self.newest_python} or earlier" * bool(
-            self.newest_python
-        )
-
-
-_CORE_AI = _Builds("Core AI", "macOS 26 or later")
+# Converters that install only on x86-64 Linux and on some Macs: the runtime that each is for, and which Macs.
 _LIMITED_BUILDS = {
-    "coremltools": _Builds("Core ML", "macOS", 13),
-    "coreai": _CORE_AI,
-    "coreai_torch": _CORE_AI,
-    "litert_torch": _Builds("LiteRT", "macOS", 13),
+    "coremltools": ("Core ML", "macOS"),
+    "coreai": ("Core AI", "macOS 26 or later"),
+    "coreai_torch": ("Core AI", "macOS 26 or later"),
+    "litert_torch": ("LiteRT", "macOS"),
 }
 
 
 def require(extra: str, *modules: str) -> None:
     """Refuse with the install command unless every top-level module in `modules` can be imported."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    has_builds = platform.system() == "Darwin" or (platform.system(), platform.machine()) == ("Linux", "x86_64")
     for name in missing:
-        if name in _LIMITED_BUILDS and not _LIMITED_BUILDS[name].covers_this_computer():
-            builds = _LIMITED_BUILDS[name]
+        if name in _LIMITED_BUILDS and not has_builds:
+            runtime, macs = _LIMITED_BUILDS[name]
             raise BurstportError(
-                f"This needs {name}, which has builds only for {builds.where()}. Export for {builds.runtime} there."
+                f"This needs {name}, which has builds only for {macs} and x86-64 Linux. Export for {runtime} there."
             )
     if missing:
         raise BurstportError(

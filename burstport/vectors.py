@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-from pydantic import TypeAdapter
 
 MIN_PACKED_BYTES = 1_000_000
 MAX_DIFFERENCED_AXES = 3
@@ -116,7 +116,7 @@ def _pack(name: str, array: np.ndarray, rounding: Rounding | None) -> dict[str, 
         forms.append(np.diff(forms[-1], axis=-axis, prepend=np.int32(0)))
     axes = int(np.argmin([len(_deflate(_excerpts(form))) for form in forms]))
     data = _deflate(forms[axes])
-    header = TypeAdapter(_Header).dump_json(_Header(list(array.shape), rounding, peak, axes, max_error))
+    header = msgspec.json.encode(_Header(list(array.shape), rounding, peak, axes, max_error))
     return {f"{name}.header": np.frombuffer(header, np.uint8), f"{name}.packed": np.frombuffer(data, np.uint8)}
 
 
@@ -128,7 +128,7 @@ def _excerpts(integers: np.ndarray) -> np.ndarray:
 def _unpack(name: str, arrays: Mapping[str, np.ndarray]) -> tuple[np.ndarray, float]:
     if name in arrays:
         return arrays[name], 0.0
-    header = TypeAdapter(_Header).validate_json(arrays[f"{name}.header"].tobytes())
+    header = msgspec.json.decode(arrays[f"{name}.header"].tobytes(), type=_Header)
     integers = _inflate(arrays[f"{name}.packed"].tobytes(), header.shape)
     for axis in range(1, header.differenced_axes + 1):
         integers = integers.cumsum(-axis, dtype=np.int32)

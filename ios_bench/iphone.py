@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
+import msgspec
 
 from burstport.errors import BurstportError
 from burstport.machine import Machine
@@ -41,7 +41,7 @@ class IPhone(Device):
 
     def condition(self) -> Condition:
         output = self._run_app("condition", "Reading the iPhone's sensors")
-        return TypeAdapter(Condition).validate_json(output.partition(CONDITION)[2].partition("\n")[0])
+        return msgspec.json.decode(output.partition(CONDITION)[2].partition("\n")[0], type=Condition)
 
     def describe_runner(self, target: str) -> str:
         return f"the app, which Xcode {self.xcode_version} builds at first use"

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import TypeAdapter
+import msgspec
 
 from burstport.bundle import RESULTS, Bundle
 from burstport.errors import BurstportError
@@ -200,7 +200,7 @@ def read_evaluations(bundle: Bundle) -> list[Evaluation]:
     evaluations = []
     for path in sorted((bundle.folder / RESULTS).glob(f"evaluation-{identify(bundle)['export']}-*.json")):
         try:
-            evaluations.append(TypeAdapter(Evaluation).validate_json(path.read_bytes()))
+            evaluations.append(msgspec.convert(json.loads(path.read_bytes()), Evaluation))
         except ValueError as error:
             raise BurstportError(f"{path} is damaged, or is no result of evaluate. Move it away.") from error
     return evaluations
@@ -236,7 +236,7 @@ def read_result(path: str | Path) -> Verification | Benchmark:
                 "evidence": "replayed",
                 "unchecked": "The target's own runtime never loaded or ran the artifact.",
             }
-        return TypeAdapter(_KINDS[fields["kind"]]).validate_python(fields)
+        return msgspec.convert(fields, _KINDS[fields["kind"]])
     except OSError as error:
         raise BurstportError(f"Cannot read {path} ({error.strerror}). Give a result's .json file.") from error
     except (ValueError, KeyError, TypeError) as error:

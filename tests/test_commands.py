@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -82,7 +81,6 @@ def test_what_the_computer_lacks_exits_2_with_its_cause(burstport, monkeypatch, 
 def test_a_package_is_not_recommended_where_it_cannot_be_installed(monkeypatch, system, remedy):
     monkeypatch.setitem(sys.modules, "coremltools", None)
     monkeypatch.setattr("platform.system", lambda: system)
-    monkeypatch.setattr("burstport.errors.sys", SimpleNamespace(version_info=(3, 13)))
     with pytest.raises(BurstportError, match=remedy):
         require("coreml", "coremltools")
 

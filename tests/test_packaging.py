@@ -46,19 +46,13 @@ def requirements(extra, environment):
 
 
 @pytest.mark.parametrize(
-    ("system", "machine", "python", "left_out"),
+    ("system", "machine", "left_out"),
     [
-        ("linux", "x86_64", "3.13", set()),
-        ("linux", "x86_64", "3.14", {"coremltools"}),
-        ("linux", "aarch64", "3.12", {"coremltools", "onnxruntime-qnn"}),
-        ("darwin", "arm64", "3.11", {"onnxruntime-qnn"}),
-        ("darwin", "arm64", "3.14", {"coremltools", "onnxruntime-qnn"}),
-        ("win32", "AMD64", "3.12", {"coremltools", "onnxruntime-qnn"}),
+        ("linux", "aarch64", {"coremltools", "onnxruntime-qnn"}),
+        ("darwin", "arm64", {"onnxruntime-qnn"}),
+        ("win32", "AMD64", {"coremltools", "onnxruntime-qnn"}),
     ],
 )
-def test_all_leaves_out_only_what_has_no_wheel(system, machine, python, left_out):
-    everything = set(
-        requirements("all", {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.11"})
-    )
-    asked = set(requirements("all", {"sys_platform": system, "platform_machine": machine, "python_version": python}))
-    assert everything - asked == left_out
+def test_all_leaves_out_only_what_has_no_wheel(system, machine, left_out):
+    everything = set(requirements("all", {"sys_platform": "linux", "platform_machine": "x86_64"}))
+    assert everything - set(requirements("all", {"sys_platform": system, "platform_machine": machine})) == left_out

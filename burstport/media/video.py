@@ -90,7 +90,7 @@ class Video:
     def _opened(self) -> Iterator[InputContainer]:
         try:
             # Naming the format keeps FFmpeg from reading a file as a playlist that points elsewhere.
-            with av.open(io.BytesIO(self.data), "r", format="mov", metadata_errors="replace") as container:
+            with av.open(io.BytesIO(self.data), "r", format="mov") as container:
                 yield container
         except av.FFmpegError as error:
             raise video_lost(self.source) from error

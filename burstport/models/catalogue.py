@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
+import msgspec
 import torch
-from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -79,7 +79,7 @@ def _build(name: str, seed: int, path: Path | None, state: dict[str, Tensor], he
         raise BurstportError(f"{path} holds weights for {header['model']}, not {model}:{preset}.")
     module = importlib.import_module(MODELS[model])
     try:
-        named = TypeAdapter(module.Shape | None).validate_python(header.get("shape"))
+        named = msgspec.convert(header.get("shape"), module.Shape | None)
     except ValueError as error:
         raise BurstportError(f"{path} has a damaged header: its shape is not one that {model} can have.") from error
     # Format 1 and a bare state_dict name no shape, so the tensors' names tell.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+import msgspec
 
 from burstport.errors import BurstportError
 
@@ -23,7 +23,7 @@ class RunnerBuild:
     tools: dict[str, str] = field(default_factory=dict)  # versions, under the names that a manifest gives them
 
     def save(self, folder: Path) -> None:
-        (folder / BUILD_RECORD).write_bytes(TypeAdapter(RunnerBuild).dump_json(self))
+        (folder / BUILD_RECORD).write_bytes(msgspec.json.encode(self))
 
     def describe(self) -> str:
         return ", ".join(["the C++ runner", *(f"{name} {version}" for name, version in self.tools.items())])
@@ -45,8 +45,8 @@ def find_build(platform: str, target: str) -> RunnerBuild:
     if not (folder / PROGRAM).is_file():
         raise BurstportError(f"There is no runner for {platform} yet. Build it: {command}")
     try:
-        build = TypeAdapter(RunnerBuild).validate_json((folder / BUILD_RECORD).read_bytes())
-    except (FileNotFoundError, ValidationError):
+        build = msgspec.json.decode((folder / BUILD_RECORD).read_bytes(), type=RunnerBuild)
+    except (FileNotFoundError, msgspec.DecodeError):
         build = None
     if build is None or build.protocol != protocol.VERSION:
         raise BurstportError(f"The runner for {platform} is from another version of Burstport. Build it: {command}")

@@ -1,10 +1,11 @@
 """Reading what a runner sent back: its reply, or the cause of its failure."""
 
+import json
 import re
 from pathlib import Path
 
+import msgspec
 import numpy as np
-from pydantic import TypeAdapter
 
 from burstport.errors import BurstportError
 
@@ -26,7 +27,7 @@ LOGGED_ERROR = re.compile(r"(?:^E [\d:.]+ executorch:\S+|\[ERROR\] \[Qnn ExecuTo
 def read_reply(job: Path, device: Device, request: Request) -> tuple[Reply, list[list[np.ndarray]]]:
     """Return the fetched reply, and each case's outputs in row-major order."""
     try:
-        reply = TypeAdapter(Reply).validate_json((job / protocol.REPLY).read_bytes())
+        reply = msgspec.convert(json.loads((job / protocol.REPLY).read_bytes()), Reply)
         if reply.protocol != protocol.VERSION:
             raise ValueError(f"protocol {reply.protocol}")
         has_all_cases = len(reply.outputs) == len(reply.cases_ms) == request.cases

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
-from pydantic import TypeAdapter
 
 from burstport.allowed_operators import find_constant, find_operator
 from burstport.errors import BurstportError, describe_error, require
@@ -145,7 +145,7 @@ def read_graph(path: Path) -> StoredGraph:
             constants = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
         if graph["format_version"] > REFERENCE_VERSION:
             raise BurstportError(f"{path} was written by a newer Burstport. Upgrade to open it.")
-        steps = TypeAdapter(list[Step]).validate_python(graph["steps"])
+        steps = msgspec.convert(graph["steps"], list[Step])
         learned = set(graph.get("learned", (name for name, x in constants.items() if x.is_floating_point())))
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise BurstportError(f"{path} is damaged. Export the bundle again.") from error
