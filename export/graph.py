@@ -67,6 +67,10 @@ def module_name(node: Node) -> str:
     return node.meta.get("custom", {}).get("module", "")
 
 
+class OperatorRefused(BurstportError):
+    """A failure to lower or convert that names one operator of the network."""
+
+
 def describe_origin(custom: dict[str, str]) -> str:
     return (custom.get("module") or "the network") + (f" ({custom['source']})" if custom.get("source") else "")
 

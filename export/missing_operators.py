@@ -26,7 +26,7 @@ from .conversion import Conversion
 from .diagnostic_code import is_diagnostic
 from .dry_run import DryRun, draws_random_numbers
 from .eager import run
-from .graph import aten
+from .graph import OperatorRefused, aten
 from .quantization.calibration import Sample
 from .request import ExportRequest
 
@@ -53,7 +53,7 @@ def listing_missing_operators(module: nn.Module, inputs: Sequence[Tensor], reque
             raise
         if isinstance(error, Refusal):
             raise Refusal([*error.blockers, *missing]) from error
-        if len({blocker.problem for blocker in missing}) == 1 and "cannot take" in str(error):
+        if len({blocker.problem for blocker in missing}) == 1 and isinstance(error, OperatorRefused):
             raise  # it says why, which may be a size or an argument, and not the operator
         cause = str(error).removeprefix("Cannot export: ")
         raise BurstportError(f"{Refusal(missing)}\nThe converter's own error: {cause}") from error
@@ -106,7 +106,8 @@ class _Recorder(DryRun):
         is_masked = "index" in str(operator) and any(x.dtype == torch.bool for x in operands)
         is_blocker = _READS_VALUES.intersection(operator.tags) or is_masked or draws_random_numbers(operator, args)
         computes = not operator.is_view and any(isinstance(x, Tensor) for x in tree_leaves(result))
-        if inputs and computes and not is_blocker:
+        is_resize = "upsample" in str(operator)  # a trace holds another overload, and every one of those is lowered
+        if inputs and computes and not is_blocker and not is_resize:
             kind, frames = (operator, *(x.dtype for x in operands)), self._user_frames()
             if (site := (kind, *((frame.f_code, line) for frame, line in frames))) not in self._sites:
                 self._sites.add(site)

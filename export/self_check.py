@@ -15,7 +15,7 @@ from burstport.vectors import Case
 from ..runtime.engine import thread_count
 from ..runtime.runners import find_runner, target_runtime
 from .eager import run
-from .graph import calls, describe_origin, operator_name
+from .graph import OperatorRefused, calls, describe_origin, operator_name
 from .targets.target import ConversionJob
 
 GROSS_ERROR = 0.05  # relative; anything finer is for `verify` to judge
@@ -40,7 +40,7 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
                 f"Cannot export for {target}: {summary}. Export the network's parts one by one to find the cause, "
                 "or try another target."
             ) from error
-        raise BurstportError(
+        raise OperatorRefused(
             f"Cannot export: {target} cannot take {operator_name(node)} in {describe_origin(node.meta['custom'])}: "
             f"{summary}. Write that step with other operators, move it out of the network, or try another target."
         ) from error

@@ -94,6 +94,15 @@ def test_int8_conv1d_with_an_even_kernel_and_same_padding(tmp_path, target):
     assert not parity_problems(bundle) and not undelegated(bundle)
 
 
+def test_int8_conv1d_straight_from_a_batch_of_inputs(tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv1d(2, 32, 1), nn.ReLU(), nn.Conv1d(32, 32, 3), nn.ReLU(), nn.Conv1d(32, 3, 1))
+    inputs = [[noise(7, 2, 8, seed=seed)] for seed in range(16)]
+    bundle = export(network, inputs[0], tmp_path, "executorch", "int8", calibration=inputs)
+    assert "int8" in {layer.precision for layer in bundle.entry("forward").quantization.layers}
+    assert not parity_problems(bundle)
+
+
 def test_an_int8_result_that_is_read_channels_last_is_not_transposed_there_and_back(tmp_path, monkeypatch):
     def network(x, layer):
         return layer(x).permute(0, 2, 3, 1).reshape(-1, 4, 8).transpose(1, 2).sigmoid().flatten()

@@ -8,6 +8,7 @@ from torch.fx import Node
 from torch.nn import functional as F
 
 from ..graph import arguments, aten, is_constant, shape
+from ..tags import quantization_of
 from .rewriting import Lowering, lowering
 from .windows import pad_axis, per_axis, resized
 
@@ -65,3 +66,15 @@ def insert_zeros(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any)
 
 
 zero_insertion = lowering("zero-insertion", aten.convolution.default, when=_is_unusual_transposed)(insert_zeros)
+
+
+def conv1d_as_2d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    stride, padding, dilation, transposed, output_padding, groups = settings
+    geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
+    return torch.convolution(x[:, :, None], weight[:, :, None], bias, *geometry).flatten(2)
+
+
+# Delegates' int8 kernels are 2-D only.
+int8_conv1d = lowering(
+    "int8-conv1d", aten.convolution.default, when=lambda node: len(shape(node)) == 3 and quantization_of(node) == "int8"
+)(conv1d_as_2d)

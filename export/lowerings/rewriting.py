@@ -12,11 +12,23 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from burstport.errors import BurstportError, describe_error
+from burstport.errors import describe_error
 from burstport.torch_internals import trace_operators
 
 from ..capture import decompositions
-from ..graph import arguments, blank, copy_calls, describe_origin, dtype, fold, is_constant, operator_name, shape, tidy
+from ..graph import (
+    OperatorRefused,
+    arguments,
+    blank,
+    copy_calls,
+    describe_origin,
+    dtype,
+    fold,
+    is_constant,
+    operator_name,
+    shape,
+    tidy,
+)
 
 _traces: WeakKeyDictionary[Graph, dict[Hashable, GraphModule]] = WeakKeyDictionary()  # while a graph is being lowered
 
@@ -129,7 +141,7 @@ def _rewrite(node: Node, rule: Lowering) -> Any:
         with node.graph.inserting_before(node):
             return rule.rewrite(node)
     except (RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError) as error:
-        raise BurstportError(
+        raise OperatorRefused(
             f"Cannot export: the lowering {rule.name} cannot take {operator_name(node)} in "
             f"{describe_origin(node.meta.get('custom', {}))}: {describe_error(error)}. "
             "Write that step with other operators, or try another target."

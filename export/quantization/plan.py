@@ -16,7 +16,7 @@ from burstport.description import OutputKind
 from burstport.errors import BurstportError
 
 from ..cost import multiply_adds
-from ..graph import DEFORM_CONV, SCAN, calls, module_name, tidy
+from ..graph import DEFORM_CONV, SCAN, calls, describe_origin, module_name, tidy
 from ..tags import float_type_of, layer_name, quantization_of, tag, why_fp32, why_protected
 from .budget import DropMeter, GateMeter, meet_gate, search
 from .calibration import Sample
@@ -101,12 +101,13 @@ class PrecisionPlan:
 
     def refuse_if_nothing_is_reduced(self) -> None:
         if self._too_sensitive and self._too_sensitive == self._drop_alone.keys():
-            summary = self.summarize(self.simulation)
-            drop, mildest = min((layer.drop, layer.module) for layer in summary.layers if layer.drop is not None)
+            drop, mildest = min((drop, name) for name, drop in self._drop_alone.items())
+            layer = next(x for x in learned_layers(self._captured) if layer_name(x) == mildest)
             raise BudgetError(
-                f"{self.precision} cannot keep the loss within {self._budget:g} dB: even "
-                f"{mildest or 'the one layer'} alone loses {drop:.2g} dB. Allow more with --max-drop, or choose fp16.",
-                summary,
+                f"{self.precision} cannot keep the loss within {self._budget:g} dB: "
+                f"even {describe_origin(layer.meta['custom'])} alone loses {drop:.2g} dB. "
+                "Allow more with --max-drop, or choose fp16.",
+                self.summarize(self.simulation),
             )
         if self._unreachable_gate:
             raise BudgetError(

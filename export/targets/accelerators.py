@@ -1,9 +1,5 @@
 """The lowerings that GPU and NPU targets share."""
 
-from typing import Any
-
-import torch
-from torch import Tensor
 from torch.fx import Node
 
 from ..graph import aten, shape
@@ -28,8 +24,6 @@ from ..lowerings import (
     sorting,
     windows,
 )
-from ..lowerings.rewriting import lowering
-from ..tags import quantization_of
 
 # A 3×3 kernel within one pixel. Shifted copies need no positions, which fp16 would round, and no lookups.
 MAX_COPIES = 81
@@ -38,18 +32,6 @@ MAX_COPIES = 81
 def _is_awkward_softmax(node: Node) -> bool:
     rank = len(shape(node))
     return rank > folding.RANK or node.args[1] not in (-1, rank - 1)
-
-
-def conv1d_as_2d(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    stride, padding, dilation, transposed, output_padding, groups = settings
-    geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
-    return torch.convolution(x[:, :, None], weight[:, :, None], bias, *geometry).flatten(2)
-
-
-# For delegates whose int8 kernels are 2-D only.
-int8_conv1d = lowering(
-    "int8-conv1d", aten.convolution.default, when=lambda node: len(shape(node)) == 3 and quantization_of(node) == "int8"
-)(conv1d_as_2d)
 
 
 def accelerator_lowerings(*own: Lowering, max_copies: int = MAX_COPIES) -> tuple[Lowering, ...]:

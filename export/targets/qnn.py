@@ -7,10 +7,11 @@ from ...runtime.runners.native_log import without_native_log
 from ...runtime.runners.qualcomm import load_libraries
 from ..graph import arguments, aten, to_exported_program
 from ..lowerings import Lowering, arithmetic, only, planar, windows
+from ..lowerings.convolutions import int8_conv1d
 from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..tags import is_pinned_to_fp32, quantization_of
-from .accelerators import accelerator_lowerings, int8_conv1d
+from .accelerators import accelerator_lowerings
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 

@@ -17,11 +17,12 @@ from ...runtime.runners.replays.vulkan_rules import (
 )
 from ..graph import add_constant, arguments, aten, calls, is_constant, shape, tidy, value
 from ..lowerings import arithmetic, matmul, only, reductions, shaders
+from ..lowerings.convolutions import conv1d_as_2d, int8_conv1d
 from ..lowerings.rewriting import lowering
 from ..quantization.capabilities import QuantCapabilities
 from ..quantization.layers import WEIGHTED, bias_of, is_dequantize, is_transposed, weight_of
 from ..tags import is_pinned_to_fp32, uses_fp16
-from .accelerators import accelerator_lowerings, conv1d_as_2d, int8_conv1d
+from .accelerators import accelerator_lowerings
 from .executorch import write_program
 from .target import ConversionJob, Converted, Target
 
