@@ -26,4 +26,5 @@ def describe_machine(device: torch.device, dtype: torch.dtype, processes: int) -
 def prepare_machine(device: torch.device) -> None:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # every step has the same shapes
+        torch.backends.cudnn.allow_tf32 = False  # what a network keeps out of autocast needs more than 10 bits
     keep_all_freed_memory()

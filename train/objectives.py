@@ -33,7 +33,7 @@ BORDER_WEIGHT = 0.25  # not 0: at a photo's own edge there is no halo, and the b
 MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
 TEACHER_SHARE = 0.5
-SEAM_WEIGHT = 5
+SEAM_WEIGHT, SEAM_SHARE = 5, 0.125  # the share is of a batch's examples
 MIN_PYRAMID_PATCH = 32
 DISTRUST_WEIGHT = 0.001  # so that a frame loses weight only where that clearly mends the picture
 FLOW_WEIGHT = 0.01  # per pixel, which puts it near the L1 loss
@@ -121,18 +121,18 @@ class RawObjective(Objective):
     def seam(self, picture: Tensor, frames: Tensor, motion: Tensor, statistics: Tensor) -> Terms:
         """How a cut changes the picture just past the halo. It teaches the network not to reach further than that.
 
-        The first example loses its top and left, and the last its bottom and right.
+        The first few examples lose their top and left, and the last few their bottom and right.
         """
         cut, halo, zoom = self.description.multiple, self.description.halo, 2 * self.description.scale
         if frames.shape[-1] <= cut + halo:
             return {}
+        few = max(1, int(len(frames) * SEAM_SHARE / 2))
 
         def cropped(x: Tensor, by: int) -> Tensor:
-            return torch.stack([x[0, ..., by:, by:], x[-1, ..., :-by, :-by]])
+            return torch.cat([x[:few, ..., by:, by:], x[-few:, ..., :-by, :-by]])
 
-        tiles = self.run(
-            self.network, cropped(frames, cut), cropped(motion, cut), torch.stack([statistics[0], statistics[-1]])
-        )
+        chosen = torch.cat([statistics[:few], statistics[-few:]])
+        tiles = self.run(self.network, cropped(frames, cut), cropped(motion, cut), chosen)
         kept, whole = cropped(tiles, halo * zoom), cropped(picture, (cut + halo) * zoom)
         return {"seam": SEAM_WEIGHT * linear_light_loss(kept, whole, kept.new_ones(()))}
 
