@@ -5,6 +5,7 @@ import numpy as np
 
 Size = tuple[int, int]  # height, width
 OUTLINE_SIDE = 96
+_BAYER_MATRIX = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]], np.float32)
 
 
 def size_of(image: np.ndarray) -> Size:
@@ -72,6 +73,12 @@ def outline(picture: np.ndarray) -> np.ndarray:
 def to_bytes(image: np.ndarray) -> np.ndarray:
     """uint8 from either uint8 or floats in [0, 1]."""
     return image if image.dtype == np.uint8 else np.rint(np.clip(image, 0, 1) * 255).astype(np.uint8)
+
+
+def ordered_dither(rows: range, columns: range) -> np.ndarray:
+    """What to add to those pixels of a picture in [0, 1] before `to_bytes`, so that each 4×4 square keeps its mean."""
+    offsets = (_BAYER_MATRIX - 7.5) / (16 * 255)
+    return offsets[:, np.mod(columns, 4)][np.mod(rows, 4)]
 
 
 def to_unit(image: np.ndarray) -> np.ndarray:

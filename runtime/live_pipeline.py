@@ -11,11 +11,12 @@ import numpy as np
 from burstport.description import Description
 from burstport.errors import BurstportError
 from burstport.host_step import HostStep
-from burstport.imaging import Size, resize, size_of, to_bytes, to_unit
+from burstport.imaging import Size, ordered_dither, resize, size_of, to_bytes, to_unit
 from burstport.live.baselines import bicubic_with_best_colour
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
 from burstport.live.host_steps import registered_steps, unregistered_steps
+from burstport.live.limiter import limit_change
 from burstport.live.moment import MIN_LIKENESS, Moment, prepare_clip, prepare_live_photo
 from burstport.live.simulation import scene_clip, simulate_clip
 from burstport.media.folders import live_files, live_photos
@@ -44,16 +45,8 @@ class LiveJob(TileJob):
     """Its tiles are not cross-faded: these networks see no further than their halo."""
 
     size: Size
-    unguided_strength: float = 1.0  # the share of the network's change that is kept where the cover is not trusted
     notes: tuple[str, ...] = ()
-
-    def finish(self, tile: Tile, inputs: Arrays, image: np.ndarray) -> np.ndarray:
-        """The kept part of a tile's output, with `unguided_strength` applied."""
-        if self.unguided_strength >= 1:
-            return image
-        frame, trust = inputs[0][0], resize(inputs[2][0, 0], (tile.rows.size, tile.columns.size))
-        frame, trust = tile.trim(frame), tile.trim(trust)
-        return frame + np.maximum(trust, self.unguided_strength) * (image - frame)
+    dithered: bool = False  # plain rounding would draw contours on a smooth surface
 
 
 class LivePipeline(Pipeline["LivePhoto"]):
@@ -124,7 +117,8 @@ class LivePipeline(Pipeline["LivePhoto"]):
         picture: np.ndarray = np.empty((len(rows), len(columns), 3), dtype)
 
         def store(tile: Tile, inputs: Arrays, image: np.ndarray) -> None:
-            image = job.finish(tile, inputs, image)
+            if job.dithered and dtype is np.uint8:
+                image += ordered_dither(tile.rows.keep, tile.columns.keep)
             planes = to_bytes(image) if dtype is np.uint8 else np.clip(image, 0, 1)
             top, left = tile.rows.keep.start - rows.start, tile.columns.keep.start - columns.start
             picture[top : top + image.shape[1], left : left + image.shape[2]] = cv2.merge(list(planes))
@@ -153,13 +147,23 @@ class LivePipeline(Pipeline["LivePhoto"]):
 
     def job_for_moment(self, moment: Moment) -> LiveJob:
         def inputs(tile: Tile) -> Arrays:
-            window = (tile.rows.start, tile.columns.start, tile.rows.size, tile.columns.size)
-            return tuple(array[None] for array in (*moment.tile(*window), moment.tile_guidance(*window)))
+            return tuple(array[None] for array in (*moment.tile(*tile.window), moment.tile_guidance(*tile.window)))
 
         # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
-        strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+        unguided_strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+
+        def refine(tile: Tile, given: Arrays, image: np.ndarray) -> np.ndarray:
+            frame, trust = given[0][0], given[2][0, 0]
+            change = image - frame
+            if unguided_strength < 1:
+                change *= np.maximum(resize(trust, size_of(frame[0])), unguided_strength)
+            return frame + (limit_change(frame, change, moment.tile_limits(*tile.window)) if gated else change)
+
+        gated = moment.limits is not None
         tiles, surveyed = plan_tiles(*moment.size, self.description), {"survey": moment.thumbnails}
-        return LiveJob("Enhancing", tiles, inputs, earlier_calls=surveyed, size=moment.size, unguided_strength=strength)
+        return LiveJob(
+            "Enhancing", tiles, inputs, earlier_calls=surveyed, refine=refine, size=moment.size, dithered=gated
+        )
 
 
 class UnregisteredLivePipeline(LivePipeline):

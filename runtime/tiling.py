@@ -48,6 +48,11 @@ class Tile:
     rows: Span
     columns: Span
 
+    @property
+    def window(self) -> tuple[int, int, int, int]:
+        """Top, left, height and width."""
+        return self.rows.start, self.columns.start, self.rows.size, self.columns.size
+
     def cut(self, picture: np.ndarray) -> np.ndarray:
         """This tile of (..., H, W)."""
         return picture[..., self.rows.positions[:, None], self.columns.positions]
@@ -73,6 +78,7 @@ class TileJob:
     earlier_calls: Mapping[str, Arrays] = field(default_factory=dict)  # what the other entry points were given
     entry_point: str = "forward"
     picture: Callable[[Sequence[np.ndarray]], np.ndarray] = lambda outputs: outputs[0][0]  # (channels, height, width)
+    refine: Callable[[Tile, Arrays, np.ndarray], np.ndarray] = lambda tile, inputs, picture: picture  # with its halo
 
 
 def run_tiles(
@@ -121,9 +127,10 @@ def run_tiles(
             if not np.isfinite(picture := job.picture(outputs)).all():
                 name = engine.description.name if engine.description else "The network"
                 raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
-            kept = fade.trim(tile, picture)  # a copy, made before a runtime can reuse its buffer
+            inputs = unfinished.popleft()
+            kept = fade.trim(tile, job.refine(tile, inputs, picture))  # a copy, before a runtime can reuse its buffer
             wait_for_store()
-            wait_for_store = start(store, tile, unfinished.popleft(), kept)
+            wait_for_store = start(store, tile, inputs, kept)
         wait_for_store()
     return fade.largest_step
 

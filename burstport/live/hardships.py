@@ -20,6 +20,7 @@ class Hardships:
     pace: float = 1.0  # multiplies all motion between frames, as a low frame rate or a quick hand does
     flicker: float = 0.0  # of the exposure, from frame to frame
     clumping: float = 0.0  # σ in video pixels of the noise, which demosaicking spreads and colours
+    persistence: float = 0.0  # the share of the noise's variance that temporal denoising carries from frame to frame
     starving: int = 0  # added to the codec's rate factor
     parallax: float = 1.0  # multiplies the background's
     pan: float = 0.0  # from the frame to the cover, as a share of the picture
@@ -43,6 +44,7 @@ def draw_hardships(rng: np.random.Generator) -> Hardships:
         pace=1 + sometimes(0.5, 0, 3),
         flicker=sometimes(0.4, 0, 0.03),
         clumping=sometimes(0.8, 0.3, 1),
+        persistence=sometimes(0.6, 0.3, 0.95),
         starving=int(sometimes(0.3, 1, 6)),
         parallax=1 + sometimes(0.3, 1, 8),
         pan=sometimes(0.08, 0.3, 0.9),

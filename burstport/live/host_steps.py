@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from burstport.host_step import HostStep
-from burstport.imaging import luma, pixel_grid, resize, size_of, to_unit
-from burstport.live import choice, colour, evidence, moment, registration
+from burstport.imaging import blur, luma, pixel_grid, resize, size_of, to_unit
+from burstport.live import choice, colour, evidence, limiter, moment, registration
 from burstport.live.simulation import scene_clip
 from burstport.scenes import Scene
 
@@ -79,7 +79,14 @@ def registered_steps(*, gated: bool) -> dict[str, HostStep]:
         steps["keep_smooth"] = _step(
             dict(cell=colour.SMOOTH_CELL, stiffness=colour.SMOOTH_STIFFNESS),
             dict(frame=frame, plain=plain, trust=made.trust),
-            dict(frame=made.frame),
+            dict(frame=(frame := colour.keep_smooth(frame, plain, made.trust))),
+        )
+        steps["limit_frame"] = _step(
+            dict(
+                cell=limiter.CELL, window=limiter.WINDOW, bands=list(map(list, limiter.BANDS)), gain=limiter.FRAME_GAIN
+            ),
+            dict(frame=frame, plain=plain, registered_cover=seen.picture, size=made.size),
+            dict(limits=made.limits, frame=made.frame),
         )
         steps["find_shading"] = _step(
             dict(sigmas=list(evidence.SHADING_SIGMAS), share=evidence.SHADING_SHARE),
@@ -99,13 +106,28 @@ def registered_steps(*, gated: bool) -> dict[str, HostStep]:
             dict(gates=[each.gate for each in moment.register_neighbours(luma(target), planes, curve)]),
         )
     sources |= dict(shading=made.shading, neighbour_gate=gate)
-    return steps | {
-        "cut_tile": _step(
-            dict(guidance_stride=moment.GUIDANCE_STRIDE),
-            dict(window=window, **sources, neighbour=neighbour, neighbour_flow=flow, guidance=guidance),
-            dict(tile._asdict(), neighbours=tile.neighbours[:1], guidance=made.tile_guidance(*window)),
-        ),
-    }
+    steps["cut_tile"] = _step(
+        dict(guidance_stride=moment.GUIDANCE_STRIDE),
+        dict(window=window, **sources, neighbour=neighbour, neighbour_flow=flow, guidance=guidance),
+        dict(tile._asdict(), neighbours=tile.neighbours[:1], guidance=made.tile_guidance(*window)),
+    )
+    if gated:
+        steps["limit_change"] = _limit_change()
+    return steps
+
+
+def _limit_change() -> HostStep:
+    """On a faintly textured tile, with a change that is too strong for its right side."""
+    rng, side = np.random.default_rng(0), _SIDE // 2
+    texture, change = (blur(rng.normal(0, 0.02, (side, side)).astype(np.float32), 2) for _ in range(2))
+    frame, change = np.stack([0.5 + texture] * 3), np.stack([change] * 3)
+    limits = np.full((side // limiter.CELL,) * 2 + (len(limiter.BANDS),), limiter.UNLIMITED, np.float32)
+    limits[:, -1] = 0.5
+    return _step(
+        dict(gain=limiter.PHOTO_GAIN, shading_sigma=limiter.SHADING_SIGMA),
+        dict(frame=frame, change=change, limits=limits),
+        dict(change=limiter.limit_change(frame, change, limits)),
+    )
 
 
 def _choose_frames(preview: np.ndarray) -> HostStep:

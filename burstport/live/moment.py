@@ -32,6 +32,7 @@ from burstport.live.colour import (
     trust_in_cover,
 )
 from burstport.live.evidence import foreign_shading, neighbour_gates, round_trip, same_surface
+from burstport.live.limiter import CELL, contrast_limits, limit_frame
 from burstport.live.registration import COARSE_SIDE, MATCH_GRID, cover_flow, neighbour_flow
 
 if TYPE_CHECKING:  # reading needs av, which working on arrays does not
@@ -86,6 +87,7 @@ class Moment:
     thumbnails: tuple[np.ndarray, np.ndarray]
     guidance: np.ndarray  # (channels, rows, columns) over the whole picture
     likeness: float  # of the cover and the frame that colour was calibrated on
+    limits: np.ndarray | None  # on local contrast, as `contrast_limits` gives them; None if not gated
 
     @property
     def size(self) -> Size:
@@ -120,6 +122,11 @@ class Moment:
         """The survey's guidance under a window: (channels, height/8, width/8), bilinear."""
         at = self.positions((top, left, height, width), GUIDANCE_STRIDE, size_of(self.guidance[0]))
         return np.stack([sample(plane, at) for plane in self.guidance])
+
+    def tile_limits(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        """The limits on contrast for each of a window's cells."""
+        assert self.limits is not None
+        return sample(self.limits, self.positions((top, left, height, width), CELL, size_of(self.limits)))
 
     def place(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         """Where a window lies, as (2, height/8, width/8) x and y from −1 to 1 across the picture."""
@@ -166,27 +173,32 @@ def prepare(
     guidance, matches = survey(*thumbnails)
     if anchor is not None:
         seen = register(target, small, matches[0])
-    frame, trust, shading = lay_cover(target, frame, seen, light) if gated else _lay_cover_ungated(frame, seen)
+    limits = contrast_limits(to_unit(target), seen.picture, size_of(cover)) if gated else None
+    if limits is None:
+        frame, trust, shading = _lay_cover_ungated(frame, seen)
+    else:
+        frame, trust = lay_cover(target, frame, seen, light)
+        frame = limit_frame(frame, limits, size_of(cover))
+        shading = foreign_shading(frame, seen.picture, trust)
     to_cover = scale_xy(seen.flow, cover.shape[1] / size[1], cover.shape[0] / size[0])
     del seen, small  # the neighbours take their memory
 
     curve, own = colour_map.tone_curve(), luma(target)
     registered = (register_neighbours if gated else _register_ungated)(own, neighbours[:NEIGHBOURS], curve)
     return Moment(
-        cover, frame, to_cover, trust, cv2.LUT(own, curve), shading, registered, thumbnails, guidance[0], alike
+        cover, frame, to_cover, trust, cv2.LUT(own, curve), shading, registered, thumbnails, guidance[0], alike, limits
     )
 
 
 def lay_cover(
     target: np.ndarray, mapped: np.ndarray, seen: RegisteredCover, light: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`Moment`'s frame, trust and shading, from the uint8 target, its colour-mapped form and `same_light`."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Moment`'s frame and trust, from the uint8 target, its colour-mapped form and `same_light`."""
     evidence = same_surface(luma(mapped), luma(seen.picture), seen.inside) * light
     frame = cv2.scaleAdd(match_locally(mapped, seen.picture, seen.inside, evidence), light, mapped)
     np.clip(frame, 0, 1, out=frame)
     trust = trust_in_cover(frame, seen.picture, seen.inside) * resize(evidence, size_of(frame))
-    frame = keep_smooth(frame, to_unit(target), trust)
-    return frame, trust, foreign_shading(frame, seen.picture, trust)
+    return keep_smooth(frame, to_unit(target), trust), trust
 
 
 def register_neighbours(own: np.ndarray, neighbours: Sequence[np.ndarray], curve: np.ndarray) -> list[Neighbour]:

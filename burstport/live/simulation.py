@@ -48,12 +48,13 @@ def simulate_clip(
     rows, columns = ((np.arange(side) + 0.5) * whole / side - 0.5 for side, whole in zip(video, size, strict=True))
     layers = world.layers(softness=scale * float(np.hypot(rng.uniform(0.25, 0.5), hardships.defocus)))
     drift, look = rng.normal(0, 0.6, 8), _VideoLook(video, hardships, rng)
-    frames = []
+    frames, pixels = [], grid(rows, columns)
     for time in range(-(FRAMES // 2), FRAMES // 2 + 1):
         view = _view(
             size, (time * drift + rng.normal(0, 0.5, 8)) * (time != 0), 1.5 * hardships.pace, 0.3 * hardships.pace
         )
-        frames.append(look(world.render(layers, grid(rows, columns), view, time * hardships.pace), time == 0, rng))
+        seen = (cv2.perspectiveTransform(pixels, view) + 0.5) * np.float32(video[0] / size[0]) - 0.5
+        frames.append(look(world.render(layers, pixels, view, time * hardships.pace), seen, time == 0, rng))
     clip = np.stack(frames)
     if codec is not None:
         from burstport.media.video_codec import compress
@@ -128,8 +129,10 @@ class _VideoLook:
         self.clarity, self.sharpening = rng.normal(0, 0.12), rng.uniform(0, 0.7) * (rng.random() < 0.6)
         self.noise, self.shake = np.exp(rng.uniform(np.log(0.003), np.log(0.03))), rng.choice([0, 0.5, 1.0])
         self.reach, self.denoising = rng.uniform(2, 8), rng.uniform(0.01, 0.05) * (rng.random() < 0.35)
+        self.carried = self._noise(size, rng) if hardships.persistence else None
 
-    def __call__(self, picture: np.ndarray, is_target: bool, rng: np.random.Generator) -> np.ndarray:
+    def __call__(self, picture: np.ndarray, seen: np.ndarray, is_target: bool, rng: np.random.Generator) -> np.ndarray:
+        """`seen` is where each pixel of the background lies in the target."""
         steadiness = self.hardships.steadiness if is_target else 1
         if self.shake:
             across, down = 0.1 + np.abs(rng.normal(0, self.shake * 0.6 * steadiness, 2))
@@ -139,7 +142,11 @@ class _VideoLook:
             picture = smeared(picture, length, rng.normal(self.heading, 0.6))
         if self.hardships.flicker:
             picture = picture * np.float32(rng.lognormal(0, self.hardships.flicker))
-        picture = picture + self._noise(size_of(picture), rng) * np.float32(self.noise)
+        noise, share = self._noise(size_of(picture), rng), float(self.hardships.persistence)
+        if self.carried is not None:
+            carried = _mirrored(self.carried, seen, cv2.INTER_CUBIC).reshape(noise.shape)
+            noise = share**0.5 * carried + (1 - share) ** 0.5 * noise
+        picture = picture + noise * np.float32(self.noise)
         if self.denoising:
             picture = cv2.bilateralFilter(picture, 5, 3 * self.denoising, 1.5)
         plane = luma(picture)
