@@ -1,5 +1,5 @@
 WINDOWS = $(filter Windows_NT,$(OS))
-PYTHON ?= $(if $(WINDOWS),python,python3)
+PYTHON ?= $(if $(WINDOWS),py -3.14,python3.14)
 BIN = .venv/$(if $(WINDOWS),Scripts,bin)
 SETUP = .venv/.installed-dev
 
