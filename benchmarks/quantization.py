@@ -76,7 +76,7 @@ class StockEngine:
     fixed_size = True
 
     @classmethod
-    def quantize(cls, network: Network) -> "StockEngine":
+    def quantize(cls, network: Network) -> StockEngine:
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 

@@ -151,7 +151,7 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: "str | Path | Bundle") -> "Bundle":
+    def open(cls, folder: str | Path | Bundle) -> Bundle:
         if isinstance(folder, Bundle):
             return folder
         path = Path(folder) / MANIFEST

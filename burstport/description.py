@@ -41,7 +41,7 @@ class Wiring:
     local: bool = True  # nothing beyond the halo changes the output, so tiles need no blending
     # Of a network that is not local: the largest and the RMS difference of tiles from a whole pass, in 8-bit levels.
     tiling_error: tuple[float, float] | None = None
-    other_sizes: tuple["Description", ...] = ()  # the same network, as further entry points of its bundle
+    other_sizes: tuple[Description, ...] = ()  # the same network, as further entry points of its bundle
 
     @property
     def source(self) -> Port:
@@ -97,6 +97,6 @@ class Description:
         return (self.wiring.source.planes[2], self.wiring.source.planes[3]) if self.wiring else (self.tile, self.tile)
 
     @property
-    def sizes(self) -> tuple["Description", ...]:
+    def sizes(self) -> tuple[Description, ...]:
         """This description, and one for each other size that its bundle holds."""
         return (self, *(self.wiring.other_sizes if self.wiring else ()))

@@ -1,14 +1,12 @@
 """Reporting the progress of long work to a callback."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 # Called with a stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
-Item = TypeVar("Item")
 
 
-def tracked(items: Sequence[Item], stage: str, progress: Progress | None) -> Iterator[Item]:
+def tracked[Item](items: Sequence[Item], stage: str, progress: Progress | None) -> Iterator[Item]:
     """Yield the items, and tell `progress` each time that the caller is done with one."""
     report = progress or (lambda *_: None)
     report(stage, 0, len(items))

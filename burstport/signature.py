@@ -36,7 +36,7 @@ class Picture:
             raise BurstportError(f"A picture's channels are one of {', '.join(CHANNEL_COUNTS)}; not {self.channels!r}.")
         try:
             black, white = map(float, self.black_and_white)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             black = white = math.nan
         if not -math.inf < black < white < math.inf:
             raise BurstportError(f"A picture's range is (black, white), such as (0, 255); not {self.range!r}.")
@@ -145,7 +145,7 @@ class Signature:
 def _numbers_above(floor: float, name: str, given: Sequence[float] | float) -> tuple[float, ...]:
     try:
         numbers = tuple(np.asarray(given, float).ravel().tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = ()
     if not numbers or not all(floor < number < math.inf for number in numbers):
         kind = "positive number" if floor == 0 else "number"

@@ -26,7 +26,7 @@ def tree_leaves(tree: Any) -> list[Any]:
     return tree_leaves(tree)
 
 
-def map_tensors(function: Callable[["Tensor"], Any], tree: Any) -> Any:
+def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     """A copy of the nested containers `tree`, with `function` applied to each tensor."""
     from torch import Tensor
     from torch.utils._pytree import tree_map_only
@@ -60,7 +60,7 @@ def fake_tensor_mode() -> AbstractContextManager[Any]:
     return FakeTensorMode()
 
 
-def fake_like(tensor: "Tensor", mode: Any) -> "Tensor":
+def fake_like(tensor: Tensor, mode: Any) -> Tensor:
     """A contiguous tensor of a `fake_tensor_mode`, with this one's shape and dtype."""
     import torch
     from torch._subclasses import FakeTensor
@@ -69,8 +69,8 @@ def fake_like(tensor: "Tensor", mode: Any) -> "Tensor":
 
 
 def assemble_program(
-    graph: "Graph", buffers: Mapping[str, "Tensor"], verifier: Any = None, root: Any = None
-) -> "ExportedProgram":
+    graph: Graph, buffers: Mapping[str, Tensor], verifier: Any = None, root: Any = None
+) -> ExportedProgram:
     """Wrap a functional graph with no tracing. `buffers` holds the values of its first inputs, by name.
 
     `root` holds the modules that the graph refers to.
@@ -105,15 +105,15 @@ def assemble_program(
 
 
 def trace_operators(
-    function: Callable[..., Any], inputs: Sequence["Tensor"], decompositions: Mapping[Any, Any]
-) -> "GraphModule":
+    function: Callable[..., Any], inputs: Sequence[Tensor], decompositions: Mapping[Any, Any]
+) -> GraphModule:
     """Record the ATen operators that `function` calls, without computing them. It may use tensors of its own."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     return make_fx(function, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
-def onnx_preparation(prepared: Callable[[Any], "ExportedProgram"]) -> AbstractContextManager[None]:
+def onnx_preparation(prepared: Callable[[Any], ExportedProgram]) -> AbstractContextManager[None]:
     """Make `torch.onnx.export` translate `prepared(prepare)`, where `prepare` is its own pass of decompositions."""
     from torch.onnx._internal.exporter import _core
 

@@ -97,7 +97,7 @@ def bench(
     raise typer.Exit(1 if any(regressed) else 0)
 
 
-def _print_benchmark(result: "Benchmark") -> None:
+def _print_benchmark(result: Benchmark) -> None:
     results.print(describe_result(result))
     for name, latency in result.entry_points.items():
         _print_latency(name, latency)
@@ -109,7 +109,7 @@ def _print_benchmark(result: "Benchmark") -> None:
         )
 
 
-def _print_latency(name: str, latency: "Latency") -> None:
+def _print_latency(name: str, latency: Latency) -> None:
     clock = CLOCKS.get(latency.clock, "")
     results.print(
         f"\n{name}: median {latency.median_ms:.2f} ms, p90 {latency.p90_ms:.2f} ms, spread {latency.spread:.1%} "
@@ -134,7 +134,7 @@ def _print_latency(name: str, latency: "Latency") -> None:
         results.print(table)
 
 
-def _print_timeline(latency: "Latency") -> None:
+def _print_timeline(latency: Latency) -> None:
     table = Table(*(Column(title, justify="right") for title in ("Until", "ms", "Change")), "Device", box=None)
     for part, milliseconds in enumerate(latency.timeline_ms, 1):
         until = latency.conditions[-1].seconds * part / len(latency.timeline_ms)
@@ -144,7 +144,7 @@ def _print_timeline(latency: "Latency") -> None:
     results.print(table)
 
 
-def _describe_condition(condition: "Condition") -> str:
+def _describe_condition(condition: Condition) -> str:
     readings = (
         ("{:.0f} °C", condition.temperature_c),
         ("thermal state {}", condition.thermal_state),
@@ -158,7 +158,7 @@ def _describe_condition(condition: "Condition") -> str:
     return ", ".join(form.format(value) for form, value in readings if value is not None)
 
 
-def _describe_change(change: "Change") -> str:
+def _describe_change(change: Change) -> str:
     verdict = "REGRESSED" if change.regressed else "no regression"
     if not change.regressed and change.slower_by > change.tolerance:
         verdict = "slower, but within the noise; time it for longer to tell"

@@ -88,7 +88,7 @@ def build_runner(
     results.print(f"Built the runner for {platform} in {folder}.", soft_wrap=True)
 
 
-def open_device(name: str) -> "Device":
+def open_device(name: str) -> Device:
     """Connect to the device that --device names."""
     from ..android_bench import Android, Qemu
     from ..ios_bench import IPhone
@@ -111,7 +111,7 @@ def open_device(name: str) -> "Device":
 
 
 @contextmanager
-def working_on(name: str) -> Iterator[tuple["Device", Callable[[str], object]]]:
+def working_on(name: str) -> Iterator[tuple[Device, Callable[[str], object]]]:
     """Open a device under a progress spinner. Yields it, and a function that sets the spinner's text."""
     try:
         with progress.status(Text(f"Connecting to {name}")) as status:
@@ -121,7 +121,7 @@ def working_on(name: str) -> Iterator[tuple["Device", Callable[[str], object]]]:
         raise typer.Exit(130) from None
 
 
-def describe_result(result: "Result") -> str:
+def describe_result(result: Result) -> str:
     machine = result.machine
     place = machine.chip if machine.device == "host" else f"{machine.device} ({machine.chip}, {machine.system})"
     threads = f", threads: {result.threads}" if result.threads else ""
@@ -134,7 +134,7 @@ def describe_plan(plan: dict[str, int]) -> str:
     return "Operators: " + ", ".join(f"{count} on {unit}" for unit, count in sorted(plan.items()))
 
 
-def print_notes(result: "Result", bundle: Path) -> None:
+def print_notes(result: Result, bundle: Path) -> None:
     for warning in result.warnings:
         progress.print(f"Warning: {warning}", soft_wrap=True)
     if result.saved_as:

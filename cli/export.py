@@ -101,7 +101,7 @@ def export(
     _summarize(output, bundle.manifest)
 
 
-def _summarize(output: Path, manifest: "Manifest") -> None:
+def _summarize(output: Path, manifest: Manifest) -> None:
     calibrated = f", calibrated on {manifest.calibration}" if manifest.calibration else ""
     results.print(
         f"Wrote {output}: {manifest.name} for {manifest.target} in {manifest.precision}{calibrated}.", soft_wrap=True
@@ -126,7 +126,7 @@ def _summarize(output: Path, manifest: "Manifest") -> None:
         results.print(note, soft_wrap=True)
 
 
-def _summarize_wiring(description: "Description", wiring: "Wiring", entry: "Entry") -> None:
+def _summarize_wiring(description: Description, wiring: Wiring, entry: Entry) -> None:
     from ..runtime.pipeline import pipeline_class
     from ..runtime.tiling import describe_tiling_error
 
@@ -147,7 +147,7 @@ def _summarize_wiring(description: "Description", wiring: "Wiring", entry: "Entr
     results.print("\n".join(lines), soft_wrap=True)
 
 
-def _summarize_tensors(entry: "Entry") -> None:
+def _summarize_tensors(entry: Entry) -> None:
     from ..runtime.parity.verify import ONLY_TRACED
 
     specs = entry.inputs + entry.outputs
@@ -162,7 +162,7 @@ def _summarize_tensors(entry: "Entry") -> None:
         progress.print(f"Warning: this bundle will not pass `verify` as it is. {ONLY_TRACED}", soft_wrap=True)
 
 
-def _summarize_precision(chosen: "Quantization") -> None:
+def _summarize_precision(chosen: Quantization) -> None:
     work = sum(layer.multiply_adds for layer in chosen.layers) or 1
     groups: dict[str, list[int]] = {}
     for layer in chosen.layers:
@@ -175,7 +175,7 @@ def _summarize_precision(chosen: "Quantization") -> None:
         results.print(f"    Together they lose {chosen.drop:.3f} dB in simulation{assumed}.")
 
 
-def _sensitivity_table(chosen: "Quantization") -> Table:
+def _sensitivity_table(chosen: Quantization) -> Table:
     """What each layer costs when it alone is quantized, the worst first."""
     measured = [x for x in chosen.layers if x.drop is not None or x.gate_margin is not None]
     columns: dict[str, tuple[str, list[float | None]]] = {

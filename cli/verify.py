@@ -76,7 +76,7 @@ def verify(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _print_result(result: "Verification") -> None:
+def _print_result(result: Verification) -> None:
     from ..runtime.parity.gates import describe_figure
 
     table = Table("Entry point", "Input", "Output", "Figures", "", box=None)
@@ -92,7 +92,7 @@ def _print_result(result: "Verification") -> None:
         results.print(line, soft_wrap=True)
 
 
-def _layer_table(layers: "list[LayerError]") -> Table:
+def _layer_table(layers: list[LayerError]) -> Table:
     table = Table("Entry point", "Input", Column("Module", overflow="fold"), "Relative error", "", box=None)
     for layer in layers:
         error = layer.problem or f"{layer.relative_error:.1e}"

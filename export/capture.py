@@ -70,7 +70,7 @@ def capture(module: nn.Module, inputs: Sequence[Tensor], *, branches: str = "ref
         with torch.no_grad():
             dry_run.run(inputs)
             exported = _trace(module, inputs, Replay(dry_run.answers))
-    except (BurstportError, MemoryError):
+    except BurstportError, MemoryError:
         raise
     except Exception as error:
         failure, found = error, [*dry_run.suspects, _explain(error, module)]

@@ -111,7 +111,7 @@ def at_size(examples: Sequence[Tensor], specs: Sequence[TensorSpec], size: Size)
         shape[sides] = (-(-side * rows // height) for side in size)
         return repeated_to(example, tuple(shape))
 
-    return tuple(map(resized, examples, specs))
+    return tuple(map(resized, examples, specs, strict=True))
 
 
 def repeated_to(example: Tensor, shape: tuple[int, ...]) -> Tensor:

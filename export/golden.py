@@ -41,7 +41,7 @@ def golden_cases(entry: EntryPoint, *, exact_example: bool = False) -> list[Case
         inputs = [x.contiguous().numpy() for x in entry.make_inputs(scene)]
         if name != TRACED or not exact_example:
             inputs = list(map(round_input, inputs))
-        if any(all(map(np.array_equal, inputs, earlier.inputs)) for earlier in cases):
+        if any(all(map(np.array_equal, inputs, earlier.inputs, strict=True)) for earlier in cases):
             continue
         try:
             outputs = run(entry.module, [torch.from_numpy(x) for x in inputs])

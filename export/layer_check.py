@@ -119,7 +119,7 @@ class _Prober:
             try:
                 job = self.conversion.job(probe, inputs, outputs, path)
                 self.conversion.request.target.convert(job)
-            except (OSError, MemoryError):
+            except OSError, MemoryError:
                 raise
             except Exception as error:  # the converters' errors share no base class
                 raise _NotConverted(without_paths(describe_error(error))) from error

@@ -40,7 +40,7 @@ class _Selection:
         self.assignment, self.mask, self.trailing = assignment, mask, trailing
 
     @classmethod
-    def of(cls, node: Node, x: Any, indices: Any) -> "_Selection | None":
+    def of(cls, node: Node, x: Any, indices: Any) -> _Selection | None:
         *leading, mask = indices
         if any(leading) or mask is None or dtype(mask) != torch.bool or has_dynamic_shape(x):
             return None
@@ -86,7 +86,7 @@ def _sizes(node: Any) -> list[int]:
 def _same(left: Any, right: Any) -> bool:
     """Whether two nodes compute the same thing, as the two masks in `x[x > 1] = x[x > 1] / 2` do."""
     if isinstance(left, list | tuple) and isinstance(right, list | tuple):
-        return len(left) == len(right) and all(map(_same, left, right))
+        return len(left) == len(right) and all(map(_same, left, right, strict=True))
     if left is right or not (isinstance(left, Node) and isinstance(right, Node)):
         return left == right
     if left.op != "call_function":

@@ -31,7 +31,7 @@ MIN_CALLS_PER_WORKER = 4  # each loads the network first
 
 # In a worker.
 _runner: Runner
-_slots: list["Slot"]
+_slots: list[Slot]
 
 
 @runtime_checkable

@@ -58,7 +58,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
     own_options = ("at",)
 
     @classmethod
-    def for_description(cls, description: Description) -> "LivePipeline":
+    def for_description(cls, description: Description) -> LivePipeline:
         return (LivePipeline if description.registered else UnregisteredLivePipeline)(description)
 
     @staticmethod
@@ -70,7 +70,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
         return live_photos(files)
 
     @classmethod
-    def read(cls, files: Sequence[Path], options: RunOptions) -> tuple["LivePhoto", Sequence[Path]]:
+    def read(cls, files: Sequence[Path], options: RunOptions) -> tuple[LivePhoto, Sequence[Path]]:
         from burstport.media.live import read_live_photo
 
         live = read_live_photo(live_files(files) or files)  # a file of another name is judged by its content
@@ -82,10 +82,10 @@ class LivePipeline(Pipeline["LivePhoto"]):
     def contact_sheet(cls, files: Sequence[Path]) -> Photo:
         return contact_sheet(cls.read(files, RunOptions())[0])
 
-    def prepare(self, engine: Engine, capture: "LivePhoto") -> TileJob:
+    def prepare(self, engine: Engine, capture: LivePhoto) -> TileJob:
         return self.job_for_files(engine, capture, choose_frames(capture, None))
 
-    def make_photo(self, engine: Engine, capture: "LivePhoto", options: RunOptions, progress: Progress | None) -> Photo:
+    def make_photo(self, engine: Engine, capture: LivePhoto, options: RunOptions, progress: Progress | None) -> Photo:
         report = progress or (lambda *_: None)
         report("Registering", 0, 1)
         choice = choose_frames(capture, options.at)
@@ -98,7 +98,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
             pixels, capture.cover.profile, capture.cover.exif, notes=(note, *job.notes), sources=capture.sources
         )
 
-    def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
+    def job_for_files(self, engine: Engine, live: LivePhoto, choice: Choice) -> LiveJob:
         moment = prepare_live_photo(engine["survey"], live, choice, gated=self.description.gated)
         note = f"The cover served {moment.served:.0%} of the picture. The rest is from the video alone."
         if moment.likeness < MIN_LIKENESS:
@@ -169,7 +169,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
 class UnregisteredLivePipeline(LivePipeline):
     """For a network that does its own matching and colour, and pools over all that it sees."""
 
-    def job_for_files(self, engine: Engine, live: "LivePhoto", choice: Choice) -> LiveJob:
+    def job_for_files(self, engine: Engine, live: LivePhoto, choice: Choice) -> LiveJob:
         usable = [choice.target, *choice.neighbours]
         order = self._around(choice.target, min(usable), max(usable))
         frames = dict(live.frames(order))
@@ -216,7 +216,7 @@ class UnregisteredLivePipeline(LivePipeline):
 
 
 def enhance_live_photo(
-    engine: Engine, live: "LivePhoto", at: float | None = None, progress: Progress | None = None
+    engine: Engine, live: LivePhoto, at: float | None = None, progress: Progress | None = None
 ) -> Photo:
     """The frame nearest to `at` seconds, or the default, with the cover's size, orientation and colour profile."""
     return LivePipeline.for_engine(engine).make_photo(engine, live, RunOptions(at=at), progress)

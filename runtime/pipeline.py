@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,7 +40,6 @@ NOT_WIRED = (
     "If it does, export it again with a Signature that says how (docs/own-pictures.md)."
 )
 
-Capture = TypeVar("Capture")  # what a pipeline reads from the camera's files
 MakeInputs = Callable[[Scene], Sequence[ArrayLike]]  # an entry point's inputs for a generated scene
 
 
@@ -70,7 +69,7 @@ class BeforeAndAfter(NamedTuple):
     psnr: list[float]  # of the first two
 
 
-class Pipeline(ABC, Generic[Capture]):
+class Pipeline[Capture](ABC):
     """The host's work for one kind of capture. An instance belongs to one network's description."""
 
     capture: ClassVar[str]  # its key in PIPELINES

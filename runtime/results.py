@@ -8,7 +8,7 @@ import secrets
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -159,7 +159,6 @@ class Evaluation:
     cases: dict[str, dict[str, dict[str, float]]]  # mean scores, by case and method
 
 
-AnyResult = TypeVar("AnyResult", bound=Result)
 _KINDS: dict[str, type[Verification | Benchmark]] = {"verify": Verification, "bench": Benchmark}
 # The folders of a path that starts at a root. A folder's name may hold spaces, but not the end of a clause.
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:|~|\.\.)?[/\\](?:(?:(?![.,] | /)[^/\\:\n]){1,64}[/\\])+""")
@@ -181,7 +180,7 @@ def without_paths(text: str, *known: str | Path) -> str:
     return _FOLDERS.sub("", text)
 
 
-def save_result(bundle: Bundle, result: AnyResult) -> AnyResult:
+def save_result[AnyResult: Result](bundle: Bundle, result: AnyResult) -> AnyResult:
     """Save a result in the bundle under a new name, and return it. If it cannot be saved, it gains a warning."""
     stamp = datetime.fromisoformat(result.created).strftime("%Y%m%dT%H%M%SZ")
     saved = replace(result, saved_as=f"{RESULTS}/{stamp}-{result.kind}-{secrets.token_hex(6)}.json")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from burstport.progress import Progress, tracked
 from .engine import Engine, LoadedBundle, map_calls
 
 Arrays = tuple[np.ndarray, ...]  # the arguments of one call of an entry point
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ def run_tiles(
 
     with ThreadPoolExecutor(2) as worker, ExitStack() as cleanup:  # no thread starts until it is given work
 
-        def start(function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+        def start[Result](function: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
             """Begin a call, and return a function that waits for its result."""
             if overlap:
                 return worker.submit(function, *arguments).result
@@ -248,7 +246,7 @@ def spread(tiles: Sequence[Tile], count: int) -> list[Tile]:
     """Up to `count` tiles from all over the picture."""
     # Steps of the golden ratio never line up with the rows, as even steps can.
     order = np.argsort((np.arange(len(tiles)) - len(tiles) // 2) * 0.6180339887 % 1)
-    return [tiles[index] for index in sorted(order[:count])]
+    return [tiles[index] for index in sorted(order[:count].tolist())]
 
 
 def tiling_step(description: Description, fade: int) -> HostStep:

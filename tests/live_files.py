@@ -49,9 +49,9 @@ def movie(
         if identifier:
             container.metadata["com.apple.quicktime.content.identifier"] = identifier
         stream = container.add_stream("libx264", options={"crf": "8", "preset": "veryfast", "threads": "1"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.codec_context.time_base = Fraction(1, 1000)
-        stream.color_range, stream.colorspace = levels, {"ITU709": 1, "ITU601": 6}[matrix]
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.time_base = Fraction(1, 1000)
+        stream.cctx.color_range, stream.cctx.colorspace = levels, {"ITU709": 1, "ITU601": 6}[matrix]
         stream.set_display_rotation(90 * turns, hflip=mirrored)
         for time, picture in zip(times, frames, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")

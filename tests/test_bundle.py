@@ -154,7 +154,7 @@ def test_bench_says_where_the_time_goes(bundle):
     [
         ("format_version", 99, "newer"),
         ("format_version", "2", "no format_version"),
-        ("files", 1, "files: input should be a valid dict"),
+        ("files", 1, "Expected `object`, got `int` - at `..files`"),
         ("files", {}, "no hash of forward.onnx"),
         ("precision", "int4", "no precision 'int4'"),
         ("target", "tflite", "cannot run a bundle for tflite"),

@@ -31,7 +31,7 @@ def test_inputs_come_back_exact_and_outputs_within_a_step(tmp_path_factory, shap
         case = Case("x", [round_input(array), array], [array, array])
         write_case(case, path, [Rounding(4096, square_root=square_root), None])
     found = read_case("x", path, 2, 2)
-    assert "input_0.packed" in np.load(path) and all(map(np.array_equal, found.inputs, case.inputs))
+    assert "input_0.packed" in np.load(path) and all(map(np.array_equal, found.inputs, case.inputs, strict=True))
     assert np.abs(found.outputs[0] - array).max() == found.rounding_errors.get(0, 0) <= np.abs(array).max() / 4090
     np.testing.assert_array_equal(found.outputs[1], array)
 

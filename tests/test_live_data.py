@@ -36,7 +36,7 @@ def test_batches_repeat_and_serve_a_paper_teacher_for_the_same_window(tmp_path):
     teacher = build_model("lpenet:paper")
     (network, pairs), (_, fresh) = (engines(tmp_path, "tiny", teacher) for _ in range(2))
     batch, again = (each.training.batch(6, np.random.default_rng(0), 0) for each in (pairs, fresh))
-    assert all(map(torch.equal, batch.inputs, again.inputs))
+    assert all(map(torch.equal, batch.inputs, again.inputs, strict=True))
     assert network(*batch.inputs).shape == teacher(*batch.teacher_inputs).shape == batch.target.shape
     halved = torch.nn.functional.avg_pool2d(batch.target, 2)
     for seen, truth in ((batch.inputs[0], batch.target), (batch.teacher_inputs[0][:, 4], halved)):

@@ -180,7 +180,7 @@ def test_a_nan_loss_is_named_and_changes_no_weight(trainer, caplog):
     spoiled = trainer(spoil=nan_at({0, 2}))
     before = [value.clone() for value in spoiled.network.parameters()]
     spoiled.step()
-    assert all(map(torch.equal, before, spoiled.network.parameters()))
+    assert all(map(torch.equal, before, spoiled.network.parameters(), strict=True))
     assert load_model(spoiled.train().weights).trained
     assert "Step 3 is skipped: NaN or infinity in l1" in caplog.text
 

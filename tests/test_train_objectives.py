@@ -133,7 +133,7 @@ def test_flow_weights_load_from_a_checkpoint_and_from_basicsr(tmp_path):
         {f"flow_network.{key}": value for key, value in loaded.state_dict().items()}, tmp_path / "own.safetensors"
     )
     load_flow_weights(again := SpyNet(), tmp_path / "own.safetensors")
-    assert all(map(torch.equal, again.parameters(), loaded.parameters()))
+    assert all(map(torch.equal, again.parameters(), loaded.parameters(), strict=True))
     assert loaded.min_contrast is None and again.min_contrast is None
     save_file((own := SpyNet()).state_dict(), tmp_path / "new.safetensors")
     load_flow_weights(again, tmp_path / "new.safetensors")

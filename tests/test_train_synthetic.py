@@ -85,7 +85,7 @@ def test_lining_up_on_the_device_gives_what_the_host_gives():
 @given(st.integers(0, 2**32), st.integers(1, 5))
 def test_any_batch_keeps_the_contract_and_depends_on_its_seed_alone(varied, seed, size):
     batch, again = (varied.batch(size, np.random.default_rng(seed), 0) for _ in range(2))
-    assert all(map(torch.equal, (*batch.inputs, batch.target), (*again.inputs, again.target)))
+    assert all(map(torch.equal, (*batch.inputs, batch.target), (*again.inputs, again.target), strict=True))
     frames, motion, statistics = batch.inputs
     assert frames.shape == (size, 8, 4, 16, 16) and batch.target.shape == (size, 3, 64, 64)
     assert (

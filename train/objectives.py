@@ -219,7 +219,7 @@ class LiveObjective(Objective):
         if self.description.gated:
             terms["blemishes"] = blemish_loss(picture, batch.target)
         if self.vgg:
-            features = map(F.mse_loss, self.run(self.vgg, enhanced), self.run(self.vgg, small))
+            features = map(F.mse_loss, self.run(self.vgg, enhanced), self.run(self.vgg, small), strict=True)
             terms["perceptual"] = 0.005 * torch.stack(list(features)).mean()
         return terms
 

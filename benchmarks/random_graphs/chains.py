@@ -65,7 +65,7 @@ class Chain:
     values: list[list[Tensor]]
     tolerance: float
 
-    def part(self, start: int, end: int) -> "Chain":
+    def part(self, start: int, end: int) -> Chain:
         return replace(self, steps=self.steps[start:end], values=self.values[start : end + 1])
 
 
@@ -122,5 +122,5 @@ def _try_step(
         exact, up, down = variants
         jitter = noise * (up.abs() + up.square().mean().sqrt()) * (up != 0) * torch.randn_like(up).sign()
         return step, values, [copy.deepcopy(module).double()(exact), module(up + jitter), module(down - jitter)]
-    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError):
+    except RuntimeError, ValueError, IndexError, TypeError, AssertionError:
         return None

@@ -15,7 +15,7 @@ class BlackLevel:
     by_row: np.ndarray
     by_column: np.ndarray
 
-    def window(self, rows: range, columns: range) -> "BlackLevel":
+    def window(self, rows: range, columns: range) -> BlackLevel:
         """The black level of a part of the sensor."""
         pattern = np.roll(self.pattern, (-rows.start, -columns.start), (0, 1))
         return BlackLevel(pattern, self.by_row.take(rows, mode="clip"), self.by_column.take(columns, mode="clip"))

@@ -50,7 +50,7 @@ class Cameras:
     fades: np.ndarray  # (B,) whether the gains fade to 1 near white, so that the sensor has highlights that clip
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, count: int, *, varied: bool = False) -> "Cameras":
+    def draw(cls, rng: np.random.Generator, count: int, *, varied: bool = False) -> Cameras:
         """`varied` widens the white balance and saturation, and leaves some highlights in their own colour."""
         mixes = [np.average(XYZ_TO_CAMERAS, axis=0, weights=weights) for weights in rng.random((count, 4))]
         matrices, exposure = np.linalg.inv([camera_to_srgb(mix) for mix in mixes]), rng.normal(0.8, 0.1, (count, 1))

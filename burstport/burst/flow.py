@@ -14,7 +14,7 @@ class Flow:
     origin: float = 0.0
 
     @classmethod
-    def constant(cls, x: float = 0.0, y: float = 0.0) -> "Flow":
+    def constant(cls, x: float = 0.0, y: float = 0.0) -> Flow:
         return cls(np.tile(np.array([x, y], np.float32)[:, None, None], (1, 2, 2)))
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ class Flow:
         values += band.take(row, axis=1)
         return values
 
-    def rescaled(self, factor: float, offset: float = 0.0) -> "Flow":
+    def rescaled(self, factor: float, offset: float = 0.0) -> Flow:
         """Return the same flow in coordinates that are factor·p + offset."""
         return Flow(self.nodes * np.float32(factor), self.step * factor, self.origin * factor + offset)
 

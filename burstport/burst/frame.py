@@ -21,7 +21,7 @@ class Frame:
     shading: Shading | None = None  # not yet applied to the cells
 
     @classmethod
-    def from_planes(cls, planes: np.ndarray, name: str = "frame") -> "Frame":
+    def from_planes(cls, planes: np.ndarray, name: str = "frame") -> Frame:
         """From (4, H, W) linear light."""
         return cls(np.ascontiguousarray(np.moveaxis(planes, 0, -1), np.float32), name=name)
 

@@ -26,7 +26,7 @@ class Noise:
     def variance(self, light: np.ndarray) -> np.ndarray:
         return self.shot * np.maximum(light, 0) + self.read
 
-    def amplified(self, gain: float) -> "Noise":
+    def amplified(self, gain: float) -> Noise:
         return Noise(self.shot * gain, self.read * gain**2)
 
 

@@ -85,12 +85,12 @@ class _Levels(NamedTuple):
     clipped: float  # the share of samples
 
     @classmethod
-    def of(cls, frame: Frame) -> "_Levels":
+    def of(cls, frame: Frame) -> _Levels:
         light = frame.sample(10_000)
         top = max(float(light.max()), MIN_SATURATION)  # a sensor can clip below its declared white
         return cls(float(light.mean()), float(np.mean(light >= CLIPPED * top)))
 
-    def is_black_beside(self, other: "_Levels") -> bool:
+    def is_black_beside(self, other: _Levels) -> bool:
         return other.mean > MIN_VISIBLE_LIGHT and self.mean < BLACK_SHARE * other.mean
 
 

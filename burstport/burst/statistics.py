@@ -14,4 +14,5 @@ def burst_statistics(shot: ArrayLike, read: ArrayLike, frames_used: ArrayLike) -
     shot, read = np.asarray(shot), np.asarray(read)
     shadows = np.log10(np.clip(shot * 0.02 + read, 1e-7, 1e-2)) + 4.5
     mid_tones = np.log10(np.clip(shot * 0.25 + read, 1e-6, 3e-2)) + 3.5
-    return (np.stack([shadows, mid_tones, np.log2(frames_used) - 2], axis=-1) / 2).astype(np.float32)
+    count = np.log2(np.asarray(frames_used)) - 2
+    return (np.stack([shadows, mid_tones, count], axis=-1) / 2).astype(np.float32)

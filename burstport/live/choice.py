@@ -26,7 +26,7 @@ class Choice(NamedTuple):
     anchor: int  # the frame taken with the cover
 
 
-def choose_frames(live: "LivePhoto", at: float | None) -> Choice:
+def choose_frames(live: LivePhoto, at: float | None) -> Choice:
     """The frame nearest to `at` seconds, or the sharpest of those that the cover can serve."""
     video = live.video
     end = max(video.duration, live.cover_time or 0)

@@ -17,7 +17,7 @@ CELL_SIDE = 320
 _CAPTION, _GAP = 26, 4
 
 
-def contact_sheet(live: "LivePhoto") -> Photo:
+def contact_sheet(live: LivePhoto) -> Photo:
     """Every frame, or an even selection of a long clip, with the default and the cover's marked."""
     times, choice = live.video.times, choose_frames(live, None)
     even = np.linspace(0, len(times) - 1, min(len(times), MAX_CELLS - 2)).round().astype(int)

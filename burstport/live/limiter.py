@@ -45,13 +45,13 @@ def contrast_limits(plain: np.ndarray, cover: np.ndarray, size: Size) -> np.ndar
     for band in BANDS:
         own, other = band.of(plain, size), band.of(cover, size)
         powers = [_windowed(first * second, size) for first, second in ((own, own), (other, other), (own, other))]
-        own_power, other_power, shared = (cv2.blur(power, (2 * WINDOW + 3,) * 2) for power in powers)
+        own_power, other_power, shared = (_box(power, 2 * WINDOW + 3) for power in powers)
         vouching.append(cv2.erode(ramp(shared / np.sqrt(own_power * other_power + 1e-4), 0.52, 0.6), _square(WINDOW)))
         cover_contrast.append(np.sqrt(powers[1]))
         roughest = np.maximum(roughest, contrast := np.sqrt(powers[0]))
         limits.append(np.maximum(contrast, FAINTEST) + UNLIMITED * ramp(roughest, SMOOTH, TEXTURED) ** 4)
     vouching[0] = np.maximum(*vouching[:2])  # the video may have lost all of a surface's finest band
-    return np.dstack(np.maximum(limits, np.multiply(vouching, cover_contrast)))
+    return np.maximum(np.dstack(limits), np.dstack(vouching) * np.dstack(cover_contrast))
 
 
 def limit_frame(frame: np.ndarray, limits: np.ndarray, size: Size) -> np.ndarray:
@@ -91,12 +91,18 @@ def _largest_share(own: np.ndarray, added: np.ndarray, limit: np.ndarray, size: 
 
 def _windowed(product: np.ndarray, size: Size) -> np.ndarray:
     plane = product[..., 0] if product.shape[-1] == 1 else cv2.transform(product, np.full((1, 3), 1 / 3))
-    return cv2.blur(resize(plane, _reduced(size, CELL)), (WINDOW, WINDOW))
+    return _box(resize(plane, _reduced(size, CELL)), WINDOW)
+
+
+def _box(plane: np.ndarray, side: int) -> np.ndarray:
+    """Not `cv2.blur`, whose running sum can leave a power below zero."""
+    taps = np.full(side, 1 / side, np.float32)
+    return cv2.sepFilter2D(plane, -1, taps, taps)
 
 
 def _in_every_window(share: np.ndarray) -> np.ndarray:
     """A smooth share, at most 1, that is about the least of those for the windows that hold each cell."""
-    return blur(cv2.erode(np.minimum(share, 1), _square(WINDOW + 2)), 1)
+    return blur(cv2.erode(np.minimum(share, 1), _square(WINDOW)), 0.7)
 
 
 def _square(side: int) -> np.ndarray:

@@ -210,7 +210,7 @@ def register_neighbours(own: np.ndarray, neighbours: Sequence[np.ndarray], curve
         (sample(plane, pixels + resize_flow(flow, size)) for plane, flow in zip(planes, flows, strict=True)),
         (round_trip(flow, neighbour_flow(each, own)) for each, flow in zip(neighbours, flows, strict=True)),
     )
-    return list(map(Neighbour, planes, (_in_pixels_of(size, flow) for flow in flows), gates))
+    return list(map(Neighbour, planes, (_in_pixels_of(size, flow) for flow in flows), gates, strict=True))
 
 
 def _lay_cover_ungated(mapped: np.ndarray, seen: RegisteredCover) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -228,7 +228,7 @@ def _in_pixels_of(size: Size, flow: np.ndarray) -> np.ndarray:
     return scale_xy(flow, size[1] / flow.shape[1], size[0] / flow.shape[0])
 
 
-def prepare_live_photo(survey: Survey, live: "LivePhoto", choice: Choice, *, gated: bool = True) -> Moment:
+def prepare_live_photo(survey: Survey, live: LivePhoto, choice: Choice, *, gated: bool = True) -> Moment:
     """Decode the chosen frames and `prepare` them.
 
     If no frame looks like the cover, a video that is surely its own is enhanced without it, and any other is refused.

@@ -64,11 +64,11 @@ def simulate_clip(
         )
 
     layers, pixels = world.layers(softness=0), pixel_grid(size)
-    time = rng.choice([-1, 1]) * rng.uniform(4, 36)
-    view = _view(size, rng.normal(0, 1, 8), shift=min(size) * 0.002 * abs(time), bend=min(size) * 0.0006 * abs(time))
+    gap = rng.choice([-1, 1]) * rng.uniform(4, 36)
+    view = _view(size, rng.normal(0, 1, 8), shift=min(size) * 0.002 * abs(gap), bend=min(size) * 0.0006 * abs(gap))
     if hardships.pan:
         view[:2, 2] += hardships.pan * np.array(size[::-1]) * rng.permutation([rng.choice([-1, 1]), rng.normal(0, 0.2)])
-    cover = relit(world.render(layers, pixels, view, time), hardships, rng)
+    cover = relit(world.render(layers, pixels, view, gap), hardships, rng)
     if hardships.cover_smear:
         cover = smeared(cover, hardships.cover_smear, rng.uniform(0, np.pi))
     cover = to_bytes(cover + rng.standard_normal((*size, 1), np.float32) * rng.uniform(0, 0.006))

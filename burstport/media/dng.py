@@ -101,7 +101,7 @@ def _damaged(path: Path, part: str) -> BurstportError:
     return BurstportError(f"{path} is cut off, or its {part} data is damaged. Copy it from the camera again.")
 
 
-def _raw_page(file: "TiffFile") -> "TiffPage | None":
+def _raw_page(file: TiffFile) -> TiffPage | None:
     """The full-size RAW image, which is in the first directory or in one of its SubIFDs."""
     try:
         first = file.pages.first
@@ -112,7 +112,7 @@ def _raw_page(file: "TiffFile") -> "TiffPage | None":
     return next(raw, None)
 
 
-def _read(path: Path, page: "TiffPage", first: "TiffPage") -> DngTags:
+def _read(path: Path, page: TiffPage, first: TiffPage) -> DngTags:
     top, left, bottom, right = map(int, _numbers(page, "ActiveArea", [0, 0, page.imagelength, page.imagewidth]))
     height, width = min(bottom, page.imagelength) - top, min(right, page.imagewidth) - left
     x, y = map(round, _numbers(page, "DefaultCropOrigin", [0, 0]))
@@ -135,7 +135,7 @@ def _read(path: Path, page: "TiffPage", first: "TiffPage") -> DngTags:
     )
 
 
-def _black_level(page: "TiffPage") -> BlackLevel | None:
+def _black_level(page: TiffPage) -> BlackLevel | None:
     """None where the file states none: LibRaw then knows some cameras' levels, or measures the masked pixels."""
     if not any(name in page.tags for name in ("BlackLevel", "BlackLevelDeltaV", "BlackLevelDeltaH")):
         return None
@@ -145,7 +145,7 @@ def _black_level(page: "TiffPage") -> BlackLevel | None:
     return BlackLevel(pattern, _numbers(page, "BlackLevelDeltaV", [0]), _numbers(page, "BlackLevelDeltaH", [0]))
 
 
-def _noise_profile(page: "TiffPage") -> Noise | None:
+def _noise_profile(page: TiffPage) -> Noise | None:
     """The file gives one pair of shot and read noise, or one for each of R, G and B."""
     numbers = _numbers(page, "NoiseProfile", [])
     if len(numbers) not in (2, 6) or not np.isfinite(numbers).all() or (numbers < 0).any():
@@ -153,7 +153,7 @@ def _noise_profile(page: "TiffPage") -> Noise | None:
     return Noise(*np.average(np.resize(numbers, (3, 2)), axis=0, weights=(1, 2, 1)).tolist())
 
 
-def _bytes(page: "TiffPage", name: str) -> bytes:
+def _bytes(page: TiffPage, name: str) -> bytes:
     tag, file = page.tags[name], page.parent.filehandle
     if tag.valueoffset + tag.valuebytecount > file.size:
         raise ValueError(f"{name} runs past the end of the file")
@@ -161,7 +161,7 @@ def _bytes(page: "TiffPage", name: str) -> bytes:
     return file.read(tag.valuebytecount)
 
 
-def _numbers(page: "TiffPage", name: str, default: list[int]) -> np.ndarray:
+def _numbers(page: TiffPage, name: str, default: list[int]) -> np.ndarray:
     """A tag's values as floats. Not `tag.value`, which holds only the first half of a long list of fractions."""
     if name not in page.tags or not page.tags[name].count:
         return np.array(default, float)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, JpegImagePlugin
+from PIL import Image, ImageCms, ImageOps
 
 from burstport.errors import BurstportError, require
-from burstport.media.limits import check_input_size
+from burstport.media.limits import check_input_size, open_jpeg
 
 _P3_PRIMARIES_CODE = 12  # in ITU-T H.273, which HEIF's nclx box follows
 _P3_COLORANTS = {  # XYZ, adapted to D50
@@ -39,8 +39,7 @@ def decode_cover(data: bytes, path: Path) -> Cover:
 
 
 def _decode_jpeg(data: bytes, path: Path) -> Cover:
-    # Not Image.open, whose own size limit is below what phones make.
-    image: Image.Image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    image = open_jpeg(io.BytesIO(data))
     check_input_size(path, image.height, image.width)
     exif, profile = image.info.get("exif", b""), image.info.get("icc_profile") if image.mode == "RGB" else None
     ImageOps.exif_transpose(image, in_place=True)

@@ -67,7 +67,7 @@ class Photo:
         if not opaque:
             return np.dstack([pixels, alpha])
         darkness = cv2.multiply(np.invert(pixels), cv2.merge([alpha] * 3), scale=1 / np.iinfo(alpha.dtype).max)
-        return np.invert(darkness)
+        return np.invert(np.asarray(darkness, dtype))
 
 
 def _in_depth(samples: np.ndarray, dtype: type) -> np.ndarray:

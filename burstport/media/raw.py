@@ -67,7 +67,7 @@ def read_base(path: Path) -> tuple[RawFile, CameraColour]:
         return file, replace(libraw_colour(raw), baseline_exposure=tags.baseline_exposure if tags else 0.0)
 
 
-def _decode(raw: "RawPy", tags: DngTags | None, path: Path, crop: Window | None) -> RawFile:
+def _decode(raw: RawPy, tags: DngTags | None, path: Path, crop: Window | None) -> RawFile:
     """Any Bayer pattern and size becomes whole RGGB cells, by mirroring one row or column outwards where needed."""
     rows, columns = crop or _default_crop(raw, tags)
     channels = np.roll(_bayer_channels(raw, path), (-rows.start, -columns.start), (0, 1))
@@ -103,12 +103,12 @@ def _with_mirror_images(pixels: np.ndarray, before: Size, after: Size, size: Siz
     return pixels + before
 
 
-def _active_offset(raw: "RawPy", tags: DngTags) -> Size:
+def _active_offset(raw: RawPy, tags: DngTags) -> Size:
     """Where LibRaw's visible area starts in the DNG's active area. LibRaw makes odd margins even."""
     return raw.sizes.top_margin - tags.active_corner[0], raw.sizes.left_margin - tags.active_corner[1]
 
 
-def _default_crop(raw: "RawPy", tags: DngTags | None) -> Window:
+def _default_crop(raw: RawPy, tags: DngTags | None) -> Window:
     """The rows and columns of LibRaw's visible area that lie in a DNG's DefaultCrop."""
     whole = range(raw.sizes.height), range(raw.sizes.width)
     if tags is None:
@@ -121,7 +121,7 @@ def _default_crop(raw: "RawPy", tags: DngTags | None) -> Window:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["RawPy", DngTags | None]]:
+def _opened(path: Path) -> Iterator[tuple[RawPy, DngTags | None]]:
     require("camera", "rawpy")
     import rawpy
 
@@ -150,7 +150,7 @@ def _opened(path: Path) -> Iterator[tuple["RawPy", DngTags | None]]:
             raise BurstportError(damaged) from error
 
 
-def _bayer_channels(raw: "RawPy", path: Path) -> np.ndarray:
+def _bayer_channels(raw: RawPy, path: Path) -> np.ndarray:
     """LibRaw's channel numbers for the first 2×2 visible pixels."""
     pattern = raw.raw_pattern
     if pattern is None:

@@ -27,7 +27,7 @@ class RawBurst:
     header: RawHeader  # the base frame's
 
     @classmethod
-    def open(cls, paths: Sequence[Path]) -> "RawBurst":
+    def open(cls, paths: Sequence[Path]) -> RawBurst:
         header = read_header(paths[0])
         height, width = header.sensor_size
         for path in paths[1:]:
@@ -44,7 +44,7 @@ class RawBurst:
         rows, columns = self.header.orientation.on_sensor(crop, *self.header.size)
         return self.header.orientation.upright_size(scale * len(rows), scale * len(columns))
 
-    def decode(self, max_frames: int, progress: Progress | None = None, *, keep_base: bool = False) -> "DecodedBurst":
+    def decode(self, max_frames: int, progress: Progress | None = None, *, keep_base: bool = False) -> DecodedBurst:
         """Decode, repair and register the frames.
 
         Unless `keep_base` is set, a first frame that matches none of the others is left out, if they match each other.
@@ -64,7 +64,7 @@ class RawBurst:
         )
         return replace(decoded, notes=(note, *decoded.notes))
 
-    def _decode(self, max_frames: int, progress: Progress | None) -> "DecodedBurst":
+    def _decode(self, max_frames: int, progress: Progress | None) -> DecodedBurst:
         base, colour = read_base(self.paths[0])
         noise, frames = frame_noise(base.frame, base.noise_profile), self._frames(base)
         # Before registration, since defects look like a scene that does not move.

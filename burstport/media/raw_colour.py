@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rawpy import RawPy
 
 
-def libraw_colour(raw: "RawPy") -> CameraColour:
+def libraw_colour(raw: RawPy) -> CameraColour:
     daylight = _balance(raw.daylight_whitebalance, otherwise=np.ones(3))
     return CameraColour(_balance(raw.camera_whitebalance, otherwise=daylight), _matrix(raw), daylight_balance=daylight)
 
@@ -20,7 +20,7 @@ def _balance(multipliers: list[float], otherwise: np.ndarray) -> np.ndarray:
     return gains / gains.min() if np.isfinite(gains).all() and gains.min() > 0 else otherwise
 
 
-def _matrix(raw: "RawPy") -> np.ndarray:
+def _matrix(raw: RawPy) -> np.ndarray:
     """The file's own matrix, or else the one in LibRaw's table of cameras."""
     if raw.color_matrix[0, 0] > 0.125:
         return raw.color_matrix[:, :3].astype(float)
@@ -29,7 +29,7 @@ def _matrix(raw: "RawPy") -> np.ndarray:
     return _matrix_from_renderings(raw)
 
 
-def _matrix_from_renderings(raw: "RawPy") -> np.ndarray:
+def _matrix_from_renderings(raw: RawPy) -> np.ndarray:
     """Recover the matrix from two renderings, with and without it. For a few cameras rawpy does not expose it."""
     from rawpy import ColorSpace
 

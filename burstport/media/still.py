@@ -8,12 +8,12 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, JpegImagePlugin, TiffImagePlugin
+from PIL import Image, ImageCms, ImageOps, TiffImagePlugin
 from PIL.ExifTags import Base
 
 from burstport.errors import BurstportError, describe_error, require
 from burstport.media.exif import DAMAGED_EXIF
-from burstport.media.limits import check_input_size
+from burstport.media.limits import check_input_size, open_jpeg
 from burstport.media.live_cover import heif_profile
 from burstport.media.photo import Photo
 from burstport.media.raw_exif import read_raw_exif
@@ -86,8 +86,7 @@ def _decode(path: Path, head: bytes) -> Decoded:
 
 def _open(file: BinaryIO, head: bytes) -> Image.Image:
     """Not by name: Pillow would map a raw TIFF into memory, and then mistake the size of one that is on its side."""
-    # For a JPEG, not Image.open, whose own size limit is below what phones make.
-    return JpegImagePlugin.JpegImageFile(file) if head.startswith(b"\xff\xd8") else Image.open(file, formats=_FORMATS)
+    return open_jpeg(file) if head.startswith(b"\xff\xd8") else Image.open(file, formats=_FORMATS)
 
 
 def _decode_deep_colour(path: Path) -> np.ndarray:

@@ -35,13 +35,13 @@ class Video:
         self.data, self.source = data, source
         self.quarter_turns = 0  # anticlockwise, after the file's own rotation: set where that proves wrong
         with self._opened() as container:
-            tracks = [each for each in container.streams.video if each.codec_context is not None]
+            tracks = [each for each in container.streams.video if each.cctx is not None]
             if not tracks:
                 raise video_lost(self.source)
             # Some phones add a second track of a few large stills; the clip is the one with the most frames.
-            stream = max(tracks, key=lambda each: (each.frames, each.width))
+            stream = max(tracks, key=lambda each: (each.frames, each.cctx.width))
             self._check_limits(stream)
-            self._track, self.frame_pixels = stream.index, stream.width * stream.height
+            self._track, self.frame_pixels = stream.index, stream.cctx.width * stream.cctx.height
             packets = [packet for packet in container.demux(stream) if packet.size and packet.pts is not None]
             if not packets or any(packet.is_corrupt for packet in packets):
                 raise video_lost(self.source)
@@ -55,7 +55,7 @@ class Video:
             self.times = np.array(self._stamps) * tick - self.start  # seconds from the first frame
             last = max(shown, key=lambda packet: packet.pts or 0)
             self.duration = float(self.times[-1] + (last.duration or 0) * tick)
-            self.display_p3 = stream.color_primaries == ColorPrimaries.SMPTE432
+            self.display_p3 = stream.cctx.color_primaries == ColorPrimaries.SMPTE432
             self.identifier = container.metadata.get("com.apple.quicktime.content.identifier")
             self.marked_time = _marked_time(container)
 
@@ -68,7 +68,7 @@ class Video:
         with self._opened() as container:
             stream = container.streams[self._track]
             assert isinstance(stream, av.VideoStream)
-            stream.thread_type = "AUTO"
+            stream.cctx.thread_type = "AUTO"
             earlier = [stamp for stamp in self._keyframes[1:] if stamp <= min(wanted)]
             if earlier:
                 container.seek(earlier[-1], stream=stream)
@@ -97,9 +97,10 @@ class Video:
 
     def _check_limits(self, stream: av.VideoStream) -> None:
         seconds = float((stream.duration or 0) * (stream.time_base or 0))
-        if seconds > MAX_SECONDS or stream.frames > MAX_FRAMES or stream.width * stream.height > MAX_FRAME_PIXELS:
+        width, height = stream.cctx.width, stream.cctx.height
+        if seconds > MAX_SECONDS or stream.frames > MAX_FRAMES or width * height > MAX_FRAME_PIXELS:
             raise BurstportError(
-                f"The video in {self.source} is {seconds:.0f} s of {stream.width}×{stream.height}. The limit is "
+                f"The video in {self.source} is {seconds:.0f} s of {width}×{height}. The limit is "
                 f"{MAX_SECONDS} s, {MAX_FRAMES} frames and {MAX_FRAME_PIXELS / 1e6:.1f} MP: "
                 "give a Live Photo's own clip."
             )

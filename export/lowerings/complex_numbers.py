@@ -84,7 +84,7 @@ def _on_each_part(operator: Any, operands: int) -> Callable[..., Any]:
         sides = zip(*(_pair(x).parts() for x in args[:operands]), strict=True)
         settings = args[operands : 3 if operator in _SUMS or operator is aten.gather.default else None]
         real, imag = (operator(*parts, *settings) for parts in sides)
-        return Pair(real, imag) if isinstance(real, Tensor) else list(map(Pair, real, imag))
+        return Pair(real, imag) if isinstance(real, Tensor) else list(map(Pair, real, imag, strict=True))
 
     return apply
 

@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     real: Tensor
     imag: Tensor | None
 
-    def times(self, other: "Pair", product: Callable[[Tensor, Tensor], Tensor] = torch.mul) -> "Pair":
+    def times(self, other: Pair, product: Callable[[Tensor, Tensor], Tensor] = torch.mul) -> Pair:
         real = product(self.real, other.real)
         if self.imag is None or other.imag is None:
             if self.imag is not None:
@@ -29,7 +29,7 @@ class Pair(NamedTuple):
         imag = product(self.real, other.imag) + product(self.imag, other.real)
         return Pair(real - product(self.imag, other.imag), imag)
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Pair":
+    def map(self, function: Callable[[Tensor], Tensor]) -> Pair:
         return Pair(function(self.real), None if self.imag is None else function(self.imag))
 
     def parts(self) -> tuple[Tensor, Tensor]:

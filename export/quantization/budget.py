@@ -96,7 +96,7 @@ class GateMeter:
     def missed(self, quantized: GraphModule) -> list[Case]:
         """The cases that have less than `MIN_MARGIN_DB` to spare, the worst first."""
         margins = [self.margin(quantized, case) for case in self.cases]
-        return [self.cases[at] for at in np.argsort(margins) if margins[at] < MIN_MARGIN_DB]
+        return [self.cases[at] for at in np.argsort(margins).tolist() if margins[at] < MIN_MARGIN_DB]
 
 
 def meet_gate(

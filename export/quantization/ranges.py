@@ -31,7 +31,7 @@ class QParams:
     zero_point: int
 
     @classmethod
-    def starting_at(cls, low: float, scale: float) -> "QParams":
+    def starting_at(cls, low: float, scale: float) -> QParams:
         """The parameters with this `scale` for which −128 stands for about `low`."""
         return cls(scale, min(round(-low / scale), 255) - 128)
 

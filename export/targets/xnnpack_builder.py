@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeAlias
+from typing import Any, Concatenate
 
 import numpy as np
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
@@ -24,8 +24,7 @@ _PLAIN_GEOMETRY = {
     **{f"{setting}_{axis}": 1 for setting in ("subsampling", "dilation") for axis in ("height", "width")},
 }
 
-Clamp: TypeAlias = schema.OutputMinMax
-P = ParamSpec("P")
+type Clamp = schema.OutputMinMax
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,10 @@ class Value:
     shape: tuple[int, ...]
 
 
-def _once(method: Callable[Concatenate["GraphBuilder", P], Value]) -> Callable[Concatenate["GraphBuilder", P], Value]:
+def _once[**P](method: Callable[Concatenate[GraphBuilder, P], Value]) -> Callable[Concatenate[GraphBuilder, P], Value]:
     """Give a repeated call the first one's result, and add no operator."""
 
-    def call(builder: "GraphBuilder", /, *args: P.args, **kwargs: P.kwargs) -> Value:
+    def call(builder: GraphBuilder, /, *args: P.args, **kwargs: P.kwargs) -> Value:
         if (key := (method, repr((args, kwargs)))) not in builder._results:
             builder._results[key] = method(builder, *args, **kwargs)
         return builder._results[key]

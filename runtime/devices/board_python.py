@@ -60,7 +60,7 @@ class BoardPython:
     refuses_pip: bool = False
 
     @classmethod
-    def parse(cls, probe_output: str) -> "BoardPython":
+    def parse(cls, probe_output: str) -> BoardPython:
         found = re.fullmatch(r"(\d+) (\d+) ([01])", probe_output)
         return cls((int(found[1]), int(found[2])), found[3] == "1") if found else cls(None)
 

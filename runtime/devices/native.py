@@ -46,7 +46,7 @@ def find_build(platform: str, target: str) -> RunnerBuild:
         raise BurstportError(f"There is no runner for {platform} yet. Build it: {command}")
     try:
         build = msgspec.json.decode((folder / BUILD_RECORD).read_bytes(), type=RunnerBuild)
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         build = None
     if build is None or build.protocol != protocol.VERSION:
         raise BurstportError(f"The runner for {platform} is from another version of Burstport. Build it: {command}")

@@ -21,7 +21,7 @@ class Artifact:
     built_with: Mapping[str, str] = field(default_factory=dict)  # the manifest's tool versions and target options
 
     @classmethod
-    def of(cls, bundle: Bundle, entry_point: str = "forward") -> "Artifact":
+    def of(cls, bundle: Bundle, entry_point: str = "forward") -> Artifact:
         entry, manifest = bundle.entry(entry_point), bundle.manifest
         inputs, outputs = ([spec.name for spec in specs] for specs in (entry.inputs, entry.outputs))
         return cls(manifest.target, bundle.path(entry.artifact), inputs, outputs, manifest.tools | manifest.options)

@@ -15,7 +15,7 @@ from .tools import Process
 
 IDLE_SECONDS = 600  # a runner that gets no batch for this long takes its driver to be gone, and ends
 
-Stream = Generator[tuple[Reply, list[list[np.ndarray]]], Cases, None]
+Stream = Generator[tuple[Reply, list[list[np.ndarray]]], Cases]
 
 
 def stream_batches(device: Device, artifact: Artifact, first_batch: Cases, plan: Plan) -> Stream:

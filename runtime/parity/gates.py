@@ -123,7 +123,7 @@ def measure(actual: np.ndarray, expected: np.ndarray, kind: OutputKind) -> dict[
         "psnr": psnr(actual, expected),
         "tone_mapped_psnr": psnr(ours, shown),
         "worst_region_psnr": psnr(np.sqrt([max(worst_region, 0)]), np.zeros(1)),
-        "banding": max(map(_banding, *planes)),
+        "banding": max(map(_banding, *planes, strict=True)),
     }
     return figures | ({"shadow_cast": _shadow_cast(error, shown)} if error.shape[-3:-2] in ((3,), (4,)) else {})
 

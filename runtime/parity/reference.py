@@ -50,7 +50,7 @@ class Step:
 @dataclass(frozen=True)
 class StoredGraph:
     path: Path
-    constants: dict[str, "Tensor"]
+    constants: dict[str, Tensor]
     learned: set[str]  # the constants that are trained weights, rather than fixed filters and tables
     steps: list[Step]  # the last is the output
     operators: dict[str, Any]  # by each step's `op`
@@ -107,7 +107,7 @@ class StoredGraph:
         return function(*args, **kwargs)
 
 
-def save_reference(program: "GraphModule", path: Path) -> None:
+def save_reference(program: GraphModule, path: Path) -> None:
     import torch
     from safetensors.torch import save
     from torch.fx.node import map_aggregate

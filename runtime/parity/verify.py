@@ -127,7 +127,7 @@ def _is_only_traced(bundle: Bundle, entry_point: str, cases: list[Case]) -> bool
     if not entry.inputs or len(entry.golden) > 1:
         return False
     traced = bundle.golden(entry_point, next(iter(entry.golden))).inputs
-    return all(all(map(np.array_equal, case.inputs, traced)) for case in cases)
+    return all(all(map(np.array_equal, case.inputs, traced, strict=True)) for case in cases)
 
 
 def _first_departure(layers: list[LayerError]) -> LayerError | None:

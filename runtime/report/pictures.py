@@ -56,7 +56,7 @@ def make_pictures(bundle: Bundle) -> Pictures | None:
         return 255 * np.clip(crop if gains is None else linear_to_srgb(crop * gains), 0, 1)
 
     error = np.abs(shown(actual) - shown(expected)).max(-1)
-    heat = cv2.applyColorMap(np.uint8(255 * error / max(error.max(), 1e-30)), cv2.COLORMAP_INFERNO)  # type: ignore[call-overload]
+    heat = cv2.applyColorMap(np.uint8(255 * error / max(error.max(), 1e-30)), cv2.COLORMAP_INFERNO)
     return Pictures(
         None if source is None else _data_url(shown(source)),
         _data_url(shown(expected)),

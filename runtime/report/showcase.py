@@ -34,7 +34,7 @@ def make_showcase(engine: Engine) -> Showcase:
     baseline, pictures, scores = pipeline_for(engine.description).before_and_after(engine, _photograph())
     captions = [f"{baseline}: {scores[0]:.1f} dB", f"{engine.description.model}: {scores[1]:.1f} dB", "the photograph"]
     details = [picture[_DETAIL].repeat(ZOOM, 0).repeat(ZOOM, 1) for picture in pictures]
-    row = np.hstack(list(map(_framed, details, captions)))
+    row = np.hstack(list(map(_framed, details, captions, strict=True)))
     return Showcase(np.vstack([row, _caption(CREDIT, row.shape[1], 0.42)]), baseline, scores[1] - scores[0])
 
 

@@ -42,7 +42,7 @@ class Conditions:
     moving: np.ndarray
     at_edge: np.ndarray
 
-    def as_benchmark(self, rng: np.random.Generator, gains: np.ndarray) -> "Conditions":
+    def as_benchmark(self, rng: np.random.Generator, gains: np.ndarray) -> Conditions:
         """SyntheticBurst's own noise, shifts and clipping, as the host's `gains` leave them."""
         shot = random_shot_noise(rng, len(gains))
         return replace(
@@ -55,7 +55,7 @@ class Conditions:
             black_clipped=np.arange(len(gains)),
         )
 
-    def recentred(self, which: np.ndarray) -> "Conditions":
+    def recentred(self, which: np.ndarray) -> Conditions:
         """With each frame's whole shift taken out of the bursts marked in `which`, as the host does for each tile."""
         return replace(self, shift=self.shift - np.round(self.shift) * which[:, None])
 

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,10 +15,8 @@ log = logging.getLogger(__name__)
 STEPS_PER_SHARD = 1000
 MAX_READERS = 8
 
-Loaded = TypeVar("Loaded")
 
-
-class Shards(Generic[Loaded]):
+class Shards[Loaded]:
     """Holds about `per_shard` items at a time, chosen by the step. What `load` refuses is named and left out."""
 
     def __init__(self, items: list[Path], load: Callable[[Path], Loaded], per_shard: int, ahead: bool = False) -> None:

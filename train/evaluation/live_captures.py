@@ -61,7 +61,7 @@ def score_captures(engine: Engine, paths: Iterable[Path], judge: Judge) -> dict[
     return board.report() | {"captures": captures}
 
 
-def _score_capture(engine: Engine, live: "LivePhoto", judge: Judge, board: Scoreboard) -> dict[str, Any]:
+def _score_capture(engine: Engine, live: LivePhoto, judge: Judge, board: Scoreboard) -> dict[str, Any]:
     pipeline, times = LivePipeline.for_engine(engine), live.video.times
     default, last = choose_frames(live, None), len(times) - 1
 
