@@ -184,6 +184,16 @@ def test_moves_and_masks_do_not_multiply_what_is_not_finite():
     np.testing.assert_equal(run(lowered(moved, (PICTURE,))[0], (PICTURE,)), run(moved, (PICTURE,)))
 
 
+@pytest.mark.parametrize("width", [40, 200])
+@pytest.mark.parametrize(("mode", "factor"), [("nearest", 1.3), ("nearest", 2.3), ("bilinear", 1.3)])
+def test_a_short_side_is_resized_as_pytorch_does_beside_a_long_one(width, mode, factor):
+    def resized(x):
+        return F.interpolate(x, scale_factor=factor, mode=mode)
+
+    inputs = (torch.rand(1, 2, 3, width, generator=torch.Generator().manual_seed(0)),)
+    np.testing.assert_allclose(run(lowered(resized, inputs)[0], inputs), run(resized, inputs), atol=1e-4)
+
+
 class Samplers(nn.Module):
     def __init__(self):
         super().__init__()

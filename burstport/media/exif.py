@@ -2,8 +2,9 @@
 
 import struct
 import warnings
+from contextlib import suppress
 
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.ExifTags import IFD, Base
 
 # Named one by one: maker notes and other blocks can hold a location, serial numbers or a thumbnail.
@@ -14,7 +15,14 @@ _CAPTURE_TAGS = (
     Base.LensMake, Base.LensModel,
 )  # fmt: skip
 SOFTWARE = "Burstport"
-DAMAGED_EXIF = (OSError, SyntaxError, ValueError, TypeError, AttributeError, OverflowError, struct.error)
+DAMAGED_EXIF = (OSError, SyntaxError, ValueError, TypeError, AttributeError, LookupError, OverflowError, struct.error)
+
+
+def stand_upright(image: Image.Image) -> None:
+    """Decode the picture, and turn it in place as its EXIF says. Damage to other tags is no reason to refuse it."""
+    image.load()
+    with warnings.catch_warnings(action="ignore"), suppress(*DAMAGED_EXIF):
+        ImageOps.exif_transpose(image, in_place=True)  # it turns first, and then rewrites the block
 
 
 def exif_to_keep(block: bytes, *, location: bool) -> Image.Exif:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
 from burstport.errors import BurstportError, require
+from burstport.media.exif import stand_upright
 from burstport.media.limits import check_input_size, open_jpeg
 
 _P3_PRIMARIES_CODE = 12  # in ITU-T H.273, which HEIF's nclx box follows
@@ -42,7 +43,7 @@ def _decode_jpeg(data: bytes, path: Path) -> Cover:
     image = open_jpeg(io.BytesIO(data))
     check_input_size(path, image.height, image.width)
     exif, profile = image.info.get("exif", b""), image.info.get("icc_profile") if image.mode == "RGB" else None
-    ImageOps.exif_transpose(image, in_place=True)
+    stand_upright(image)
     return Cover(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), profile, exif)
 
 

@@ -8,11 +8,11 @@ from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, TiffImagePlugin
+from PIL import Image, ImageCms, TiffImagePlugin
 from PIL.ExifTags import Base
 
 from burstport.errors import BurstportError, describe_error, require
-from burstport.media.exif import DAMAGED_EXIF
+from burstport.media.exif import DAMAGED_EXIF, stand_upright
 from burstport.media.limits import check_input_size, open_jpeg
 from burstport.media.live_cover import heif_profile
 from burstport.media.photo import Photo
@@ -80,7 +80,7 @@ def _decode(path: Path, head: bytes) -> Decoded:
                 rows, columns, transposed = _TURNS.get(orientation, (1, 1, 0))
                 samples = _decode_deep_colour(path)[::rows, ::columns]
                 return samples.swapaxes(0, 1) if transposed else samples, profile, exif
-        ImageOps.exif_transpose(image, in_place=True)
+        stand_upright(image)
         return _samples(image, profile), profile, exif
 
 

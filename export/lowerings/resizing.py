@@ -19,6 +19,7 @@ from .rewriting import Lowering, trace_in
 MAX_MATRIX = 2**20  # weights. A product's work for each pixel grows with the side, and a lookup's does not
 MAX_FILTER_WIDTH = 6  # Lanczos, in pixels of the smaller picture
 IMPULSES_AT_ONCE = 256
+SMALL_RESULT = 128  # height plus width, up to which PyTorch resizes with another kernel that rounds its own way
 
 _VOLUMES = (aten.upsample_trilinear3d.vec, aten._adaptive_avg_pool3d.default)
 # Converters lack these, or take them for their plain variants.
@@ -63,7 +64,8 @@ def _along(node: Node, axis: int) -> Callable[[Tensor], Tensor]:
     The other axes are 1 long only where the real result's are, since PyTorch's antialiasing differs on one column.
     """
     given, axes = arguments(node), range(-_spatial_rank(node), 0)
-    others = [min(2, shape(node)[at]) for at in axes]
+    is_short = len(axes) == 2 and max(shape(node)[axis], shape(node.all_input_nodes[0])[axis]) <= SMALL_RESULT
+    others = [min(SMALL_RESULT if is_short else 2, shape(node)[at]) for at in axes]
     settings = {name: setting for name, setting in given.items() if name not in ("self", "input")}
     for name, setting in settings.items():
         if isinstance(setting, list):

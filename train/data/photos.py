@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from burstport.errors import BurstportError, require
+from burstport.media.exif import stand_upright
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +72,8 @@ def _decode(path: Path, draft: bool = False) -> Image.Image:
                 raise ValueError(f"it is under {MIN_SIDE} pixels on a side")
             if draft:
                 image.draft(None, (MIN_SIDE, MIN_SIDE))
-            upright = ImageOps.exif_transpose(image)
-            return upright if upright.mode.startswith(("I", "F")) else upright.convert("RGB")
+            stand_upright(image)
+            return image.copy() if image.mode.startswith(("I", "F")) else image.convert("RGB")
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise BurstportError(f"Cannot use the photo {path}: {str(error).rstrip('.')}.") from error
 
