@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import torch
 from torch import nn
@@ -20,7 +21,9 @@ from .recognition import likely_picture
 USUAL_RANGES = ((0, 1), (0, 255), (-1, 1))
 MAX_HELD_VALUES = 16
 # RMS differences, as shares of white, between a scene and what the network makes of it.
-ALIKE, NEARLY_EQUAL = 0.1, 0.02
+ALIKE, NEARLY_EQUAL, FAITHFUL = 0.1, 0.02, 0.003
+TRIAL_NOISE = 0.06
+BETTER, CLEARLY_BETTER = 0.99, 0.9  # ratios of RMS errors
 MAX_SPAN_RATIO = 8  # an output whose range is within this factor of the input's is taken to be encoded like it
 
 
@@ -93,18 +96,56 @@ def find_encodings(module: nn.Module, wiring: Wiring, *, source: Meaning, result
     as_given = _candidates(wiring, result)
     if first.channels == "RGGB":
         return as_given[0], True
+    in_other_ranges = []
+    if not (isinstance(source, Picture) and source.range) and np.dtype(wiring.source.dtype).kind == "f":
+        in_other_ranges = [_candidates(_with_input_range(wiring, span), result)[0] for span in USUAL_RANGES]
     error, best = _closest(module, as_given)
     if error < ALIKE:
-        return best, True
-    if not (isinstance(source, Picture) and source.range) and np.dtype(wiring.source.dtype).kind == "f":
-        for span in USUAL_RANGES:
-            inputs = tuple(replace(x, picture=x.picture and replace(x.picture, range=span)) for x in wiring.inputs)
-            error, best = _closest(module, _candidates(replace(wiring, inputs=inputs), result)[:1])
-            if error < NEARLY_EQUAL:
-                return best, True
+        return _best_restorer(module, best, in_other_ranges) if error > FAITHFUL else best, True
+    for other in in_other_ranges:
+        if _closest(module, [other])[0] < NEARLY_EQUAL:
+            return other, True
     found, given = (np.ptp(port.picture.black_and_white) for port in (wiring.output, wiring.source) if port.picture)
     is_like_input = 1 / MAX_SPAN_RATIO < found / given < MAX_SPAN_RATIO or first.is_normalized
     return as_given[0] if is_like_input else _candidates(wiring, result, as_inferred=True)[0], False
+
+
+def _with_input_range(wiring: Wiring, span: tuple[int, int]) -> Wiring:
+    inputs = tuple(replace(x, picture=x.picture and replace(x.picture, range=span)) for x in wiring.inputs)
+    return replace(wiring, inputs=inputs)
+
+
+def _best_restorer(module: nn.Module, usual: Wiring, others: Sequence[Wiring]) -> Wiring:
+    """`usual`, unless in another range the network restores a reduced or noisy scene clearly better.
+
+    A network for 0…255 makes a fair picture from 0…1 too. Changing a scene least is no sign of the right range,
+    since a residual network hardly changes values that are far too large.
+    """
+    (height, width), size = usual.source.planes[2:], usual.output.planes[2:]
+    truth = scene_frames(usual, *size)
+    if size == (height, width):
+        frames = (truth + np.random.default_rng(0).normal(0, TRIAL_NOISE, truth.shape)).clip(0, 1).astype(np.float32)
+    else:
+        frames = np.array([[resize(plane, (height, width)) for plane in frame] for frame in truth])
+
+    def error(grey: np.ndarray) -> float:
+        return float(np.nan_to_num(np.sqrt(np.mean(np.square(grey - truth[0].mean(0), dtype=float))), nan=np.inf))
+
+    def error_in(wiring: Wiring) -> float:
+        outputs = _outputs(module, wiring, frames)
+        return np.inf if outputs is None else error(wiring.decode(outputs).mean(0))
+
+    untouched = error(resize(frames[0].mean(0), (size[0], size[1]), cv2.INTER_CUBIC))
+    to_beat = min(BETTER * untouched, CLEARLY_BETTER * error_in(usual))
+    errors = {usual: to_beat} | {x: error_in(x) for x in others if x != usual}
+    return min(errors, key=errors.__getitem__)
+
+
+def _outputs(module: nn.Module, wiring: Wiring, frames: np.ndarray) -> list[np.ndarray] | None:
+    try:
+        return run(module, list(map(torch.from_numpy, wiring.encode(frames))))
+    except REJECTIONS:
+        return None
 
 
 def _candidates(wiring: Wiring, declared: Meaning, *, as_inferred: bool = False) -> list[Wiring]:
@@ -125,9 +166,7 @@ def _candidates(wiring: Wiring, declared: Meaning, *, as_inferred: bool = False)
 def _closest(module: nn.Module, candidates: Sequence[Wiring]) -> tuple[float, Wiring]:
     """The candidate in which the network changes a scene least, and by how much. All have the same inputs."""
     frames = scene_frames(candidates[0], *candidates[0].source.planes[2:])
-    try:
-        outputs = run(module, list(map(torch.from_numpy, candidates[0].encode(frames))))
-    except REJECTIONS:
+    if (outputs := _outputs(module, candidates[0], frames)) is None:
         return np.inf, candidates[0]
     coarse = (max(1, frames.shape[-2] // 4), max(1, frames.shape[-1] // 4))  # so that blur and grain do not count
 

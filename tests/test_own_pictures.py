@@ -168,6 +168,21 @@ def test_the_range_is_found_whatever_the_example():
     assert levels(result, photo() / 255) < 0.01
 
 
+def denoiser(white):
+    """Smooths what is within the noise of its surroundings, and has a bias of under a tenth of a level."""
+
+    def denoise(x):
+        detail = x - F.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+        return x - detail * (detail.abs() < 0.12 * white) + 0.0003 * white
+
+    return Function(denoise)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_of_two_ranges_that_give_a_fair_picture_the_one_that_restores_is_taken(white):
+    assert eager(denoiser(white)).description.wiring.source.picture.black_and_white == (0, white)
+
+
 @pytest.mark.parametrize(
     "picture",
     [
