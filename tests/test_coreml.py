@@ -104,6 +104,14 @@ def test_the_known_traps_are_not_in_the_package(tmp_path):
     assert worst_error(bundle, network, inputs) < 0.01
 
 
+def test_what_the_converters_own_passes_get_wrong(tmp_path):
+    def network(x):
+        tokens = x.mT
+        return (tokens @ tokens.mT).softmax(-1) @ tokens, x % 1.0, x // 1
+
+    assert not parity_problems(exported(tmp_path, Function(network), [noise(2, 6, 6)], "coreml", "fp32"))
+
+
 def test_far_sampling_stays_in_fp32_and_is_reported_with_its_module(tmp_path):
     network, inputs = far_warp()
     bundle = exported(tmp_path, network, inputs, "coreml", "fp16")

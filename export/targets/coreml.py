@@ -56,7 +56,7 @@ def convert(job: ConversionJob) -> Converted:
 
     half = ct.transform.FP16ComputePrecision(lambda op: not any(map(is_pinned_to_fp32, origin(op))))
     with without_native_log():  # its progress bars
-        with _without_needless_sweeps(ct.converters.mil.mil, job.precision):
+        with _without_needless_sweeps(ct.converters.mil.mil, job.precision), _without_wrong_passes():
             model = ct.convert(
                 exported,
                 inputs=[ct.TensorType(spec.name, spec.shape, _dtype(spec.dtype)) for spec in job.inputs],
@@ -85,6 +85,17 @@ def _without_needless_sweeps(mil: Any, precision: str) -> Iterator[None]:
         skipped.enter_context(replaced(mil.Program, "validate", lambda *_, **__: None))
         if precision in ("fp16", "fp32"):
             skipped.enter_context(replaced(mil.Block, "_propagate_nonreplaceable_vars", lambda _: None))
+        yield
+
+
+@contextmanager
+def _without_wrong_passes() -> Iterator[None]:
+    """One pass mixes up the operands of x·xᵀ, and another drops a floored division by 1, so that x % 1 is 0."""
+    from coremltools.converters.mil.mil.passes.defs.cleanup import noop_elimination
+    from coremltools.converters.mil.mil.passes.defs.optimize_repeat_ops import reduce_transposes
+
+    sound = noop_elimination._SUPPORTED_OPS - {"floor_div"}
+    with replaced(reduce_transposes, "apply", lambda *_: None), replaced(noop_elimination, "_SUPPORTED_OPS", sound):
         yield
 
 
@@ -148,7 +159,7 @@ def convert_delegate(job: ConversionJob) -> Converted:
         compute_precision=ct.precision.FLOAT16 if uses_fp16(job.program) else ct.precision.FLOAT32,
     )
     partitioner = CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)
-    with without_native_log():
+    with without_native_log(), _without_wrong_passes():
         edge = to_edge_transform_and_lower(
             to_exported_program(job.program),
             partitioner=[FilteredPartitioner(partitioner, is_pinned_to_fp32)],
