@@ -49,7 +49,7 @@ FIRST_SHAPES = {
 
 def build(preset: str, shape: Shape | PaperShape | None = None) -> Network:
     if preset == "paper":
-        return MCASSM(DESCRIPTIONS[preset], normalized_flow=shape != FIRST_SHAPES[preset])
+        return MCASSM(DESCRIPTIONS[preset], normalized_flow=not isinstance(shape, PaperShape) or shape.normalized_flow)
     shape = shape if isinstance(shape, Shape) else SHAPES[preset]
     encoder = MultiCrossAttention(FRAME_WIDTH, 1, shape.window, frame_weight=1, summary_size=STATISTICS)
     description = replace(DESCRIPTIONS[preset], multiple=4 * shape.window)

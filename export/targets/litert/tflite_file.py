@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from burstport.bundle import TensorSpec
 
-from ...graph import module_name
+from ...graph import aten, module_name
 
 Type = schema.TensorType
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -135,7 +135,18 @@ class TfliteFile:
 
     def nodes(self, op: Any) -> list[Node]:
         parts = b";".join(self.graph.tensors[index].name for index in op.outputs).decode().split(";")
-        return [self.origins[part] for part in parts if part in self.origins]
+        named = [self.origins[part] for part in parts if part in self.origins]
+        return list(dict.fromkeys([*named, *map(_fused_layer, named)]))
 
     def module(self, op: Any) -> str:
         return next(filter(None, map(module_name, self.nodes(op))), "")
+
+
+def _fused_layer(node: Node) -> Node:
+    """The converter may name a fused layer only after the reshape and the bias that follow it in its module."""
+    while node.target in (aten.reshape.default, aten.add.Tensor):
+        source = node.all_input_nodes[0]
+        if module_name(source) != module_name(node):
+            break
+        node = source
+    return node

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from torch.fx import Node
 
-from ...graph import aten, module_name
 from ...quantization.half import MAX_FP16
 from ...tags import float_type_of, is_pinned_to_fp32, quantization_of
 from .tflite_file import TfliteFile, Type
@@ -40,21 +38,11 @@ def shrink_weights(file: TfliteFile) -> None:
 
 
 def _weight_type(file: TfliteFile, layer: Any) -> int:
-    nodes = [*file.nodes(layer), *map(_fused_layer, file.nodes(layer))]
+    nodes = file.nodes(layer)
     if file.kind(layer) in HYBRID_VERSIONS and any(quantization_of(node) == "int8-weights" for node in nodes):
         return Type.INT8
     is_half = any(float_type_of(node) == "fp16" for node in nodes) and not any(map(is_pinned_to_fp32, nodes))
     return Type.FLOAT16 if is_half else Type.FLOAT32
-
-
-def _fused_layer(node: Node) -> Node:
-    """The converter may name a fused layer only after the reshape and the bias that follow it in its module."""
-    while node.target in (aten.reshape.default, aten.add.Tensor):
-        source = node.all_input_nodes[0]
-        if module_name(source) != module_name(node):
-            break
-        node = source
-    return node
 
 
 def _add_half(file: TfliteFile, weights: np.ndarray, name: bytes) -> int:
