@@ -98,7 +98,7 @@ def verify(
         problems.append(f"In the runtime, the first module that departs from PyTorch is {departure.describe()}.")
     elif layer := first_diverging_layer(bundle, *next(iter(failed.items())), limits) if failed else None:
         problems.append(f"The first layer that diverges is {layer}.")
-    ran = next(iter(outcomes.values()), None)
+    ran = outcomes.get("forward") or next(iter(outcomes.values()), None)  # a survey may run in another precision
     result = Verification(
         **identify(bundle),
         evidence=ran.evidence if ran else "unverified",
