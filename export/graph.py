@@ -8,7 +8,7 @@ are gone. Constants are `get_attr` nodes, and whatever depends only on them is f
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -224,12 +224,15 @@ def copy_of_output(node: Node) -> tuple[Any, tuple[Any, ...]]:
     return (aten.logical_or.default, (node, node)) if dtype(node) == torch.bool else (aten.mul.Scalar, (node, 1))
 
 
-def to_exported_program(program: GraphModule) -> torch.export.ExportedProgram:
-    """Make the `ExportedProgram` that converters take. Its outputs are contiguous, as runners read their bytes."""
+def to_exported_program(program: GraphModule, restrided: Collection[Any] = ()) -> torch.export.ExportedProgram:
+    """Make the `ExportedProgram` that converters take. Its outputs are contiguous, as runners read their bytes.
+
+    A converter's own decompositions change the strides of attention, and of the `restrided` operators. A view after
+    one would not survive that, so their results are made contiguous too.
+    """
     graph = Graph()
     results = graph.graph_copy(program.graph, {})
-    # A converter's own decomposition of attention has other strides, which a view after it would not survive.
-    for node in graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default):
+    for node in [x for x in graph.nodes if x.target in (aten.scaled_dot_product_attention.default, *restrided)]:
         with graph.inserting_after(node):
             dense = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
         node.replace_all_uses_with(dense, lambda user, dense=dense: user is not dense)

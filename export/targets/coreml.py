@@ -161,7 +161,7 @@ def convert_delegate(job: ConversionJob) -> Converted:
     partitioner = CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False)
     with without_native_log(), _without_wrong_passes():
         edge = to_edge_transform_and_lower(
-            to_exported_program(job.program),
+            to_exported_program(job.program, restrided=(aten.permute.default,)),
             partitioner=[FilteredPartitioner(partitioner, is_pinned_to_fp32)],
             compile_config=unchecked_edge_config(),
         )
