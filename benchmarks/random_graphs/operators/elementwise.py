@@ -68,13 +68,14 @@ def rounding(d: Draw) -> str:
         f"torch.div(x, {divisor}, rounding_mode='trunc')",
         f"F.threshold(x, 0.3, {divisor})",
         "F.softplus(x, 2, 1)",
-        "torch.atan2((2 * x).floor(), (3 * x.sin()).floor())",
+        "torch.atan2((2 * x).floor(), (2.5 * x.sin()).floor())",
         f"x.copysign({d.other()})",
     )
 
 
 def integers(d: Draw) -> str:
-    d.lines.append(f"n = (9 * x.tanh()).{d.pick('long', 'int')}()")
+    # Not a whole factor: where tanh levels off, its last bit would decide the integer.
+    d.lines.append(f"n = (8.5 * x.tanh()).{d.pick('long', 'int')}()")
     divisor, axis = d.pick(3, -4), d.axis()
     whole = d.pick(
         *(f"n {sign} {divisor}" for sign in ("+", "*", "%", "//", "/")),
