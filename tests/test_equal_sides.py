@@ -58,7 +58,7 @@ def wrong_chains(tmp_path, target, seeds):
 
 @pytest.mark.parametrize("target", ["litert", "coreai"])
 @pytest.mark.parametrize(
-    "seeds", [range(18, 30), pytest.param(range(30, 200), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [[*range(18, 30), 154], pytest.param(range(30, 200), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_random_moves_between_layers(tmp_path, target, seeds):
     pytest.importorskip(f"{target}_torch")

@@ -83,7 +83,8 @@ def _could_look_undone(node: Node) -> bool:
         sources = {x for x in pending.pop().all_input_nodes if isinstance(x.meta["val"], Tensor)} - seen
         pending += [x for x in sources if math.prod(shape(x)) == math.prod(sizes)]
         seen |= sources
-    return any(shape(x) == (1, *sizes) for x in seen)
+    ends_in_four_axes = (source.target is aten.topk.default for x in seen for source in x.all_input_nodes)
+    return any(shape(x) == (1, *sizes) for x in seen) or any(ends_in_four_axes)
 
 
 @lowering("permute-of-four-axes", aten.permute.default, when=_could_look_undone)
