@@ -24,6 +24,10 @@ def fit_within(size: Size, side: int) -> Size:
     return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
 
 
+def reduced(size: Size, factor: int) -> Size:
+    return max(1, size[0] // factor), max(1, size[1] // factor)
+
+
 def grid(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """(len(rows), len(columns), 2) float32 positions, x first."""
     positions = np.empty((len(rows), len(columns), 2), np.float32)

@@ -128,17 +128,18 @@ def _best_restorer(module: nn.Module, usual: Wiring, others: Sequence[Wiring]) -
     else:
         frames = np.array([[resize(plane, (height, width)) for plane in frame] for frame in truth])
 
-    def error(grey: np.ndarray) -> float:
-        return float(np.nan_to_num(np.sqrt(np.mean(np.square(grey - truth[0].mean(0), dtype=float))), nan=np.inf))
-
     def error_in(wiring: Wiring) -> float:
         outputs = _outputs(module, wiring, frames)
-        return np.inf if outputs is None else error(wiring.decode(outputs).mean(0))
+        return np.inf if outputs is None else _rms(wiring.decode(outputs).mean(0) - truth[0].mean(0))
 
-    untouched = error(resize(frames[0].mean(0), (size[0], size[1]), cv2.INTER_CUBIC))
+    untouched = _rms(resize(frames[0].mean(0), (size[0], size[1]), cv2.INTER_CUBIC) - truth[0].mean(0))
     to_beat = min(BETTER * untouched, CLEARLY_BETTER * error_in(usual))
     errors = {usual: to_beat} | {x: error_in(x) for x in others if x != usual}
     return min(errors, key=errors.__getitem__)
+
+
+def _rms(difference: np.ndarray) -> float:
+    return float(np.nan_to_num(np.sqrt(np.mean(np.square(difference, dtype=float))), nan=np.inf))
 
 
 def _outputs(module: nn.Module, wiring: Wiring, frames: np.ndarray) -> list[np.ndarray] | None:
@@ -172,7 +173,7 @@ def _closest(module: nn.Module, candidates: Sequence[Wiring]) -> tuple[float, Wi
 
     def change(wiring: Wiring) -> float:
         before, after = (resize(planes.mean(0), coarse) for planes in (frames[0], wiring.decode(outputs)))
-        return float(np.nan_to_num(np.sqrt(np.mean(np.square(after - before, dtype=float))), nan=np.inf))
+        return _rms(after - before)
 
     return min(((change(wiring), wiring) for wiring in candidates), key=lambda pair: pair[0])
 

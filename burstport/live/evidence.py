@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from burstport.imaging import Size, blur, luma, pixel_grid, ramp, resize, sample, size_of
+from burstport.imaging import blur, luma, pixel_grid, ramp, reduced, resize, sample, size_of
 
 CELL = 4  # video pixels along a side of the cells that statistics are gathered in
 USUAL_CELLS = 360  # along the longer side
@@ -20,7 +20,7 @@ _NEXT_CELLS = np.ones((3, 3), np.uint8)
 
 def same_surface(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """For each cell, from 0 to 1: do the two luma planes have the same structure around it?"""
-    cells = _reduced(size_of(frame), CELL)
+    cells = reduced(size_of(frame), CELL)
     own, other = (255 * (blur(plane, 0.8) - blur(plane, 3)) for plane in (frame, cover))
     own_energy, other_energy, shared = (
         blur(resize(product, cells), 1) for product in (own * own, other * other, own * other)
@@ -51,7 +51,7 @@ def same_surface(frame: np.ndarray, cover: np.ndarray, inside: np.ndarray) -> np
 
 def foreign_shading(frame: np.ndarray, cover: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """The part of RGB cover − frame that is coarser than detail and that the frame lacks, at half the video's size."""
-    size = _reduced(size_of(frame), 2)
+    size = reduced(size_of(frame), 2)
     weight, plane = resize(trust, size) + 1e-3, luma(resize(frame, size))
     weighted = (resize(cover, size) - resize(frame, size)) * weight[..., None]
     offsets = [blur(weighted, sigma) / blur(weight, sigma)[..., None] for sigma in SHADING_SIGMAS]
@@ -81,7 +81,7 @@ def neighbour_gates(
     The offset takes out flicker and shading. The weights make up for the neighbours that are shut out, so that the
     mean over all slots stays a weighted mean.
     """
-    cells = _reduced(size_of(frame), CELL)
+    cells = reduced(size_of(frame), CELL)
     energy = blur(resize(np.square(255 * (frame - blur(frame, 2))), cells), 1)
     # Faint structure may be noise, which a neighbour does not share. Strong structure it has to share.
     allowed = 1 + 4 * np.minimum(energy, 6) + 0.3 * energy
@@ -99,8 +99,4 @@ def neighbour_gates(
 def _wide_blur(plane: np.ndarray, sigma: float) -> np.ndarray:
     if sigma < 4:
         return blur(plane, sigma)
-    return resize(blur(resize(plane, _reduced(size_of(plane), 3)), sigma / 3), size_of(plane))
-
-
-def _reduced(size: Size, factor: int) -> Size:
-    return max(1, size[0] // factor), max(1, size[1] // factor)
+    return resize(blur(resize(plane, reduced(size_of(plane), 3)), sigma / 3), size_of(plane))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from burstport.imaging import Size, blur, luma, ramp, resize, size_of
+from burstport.imaging import Size, blur, luma, ramp, reduced, resize, size_of
 
 CELL = 8
 WINDOW = 5  # cells
@@ -31,7 +31,7 @@ class Band(NamedTuple):
     def of(self, picture: np.ndarray, size: Size) -> np.ndarray:
         """(rows, columns, channels) in levels, from RGB that shows `size` output pixels. The finest is of luma."""
         planes = luma(picture) if self is BANDS[0] else picture
-        planes = 255 * resize(planes, _reduced(size, self.pitch), cv2.INTER_CUBIC)
+        planes = 255 * resize(planes, reduced(size, self.pitch), cv2.INTER_CUBIC)
         fine, coarse = (blur(planes, np.sqrt((sigma / self.pitch) ** 2 - 1 / 16)) for sigma in self[1:])
         return np.atleast_3d(fine - coarse)
 
@@ -69,7 +69,7 @@ def limit_frame(frame: np.ndarray, limits: np.ndarray, size: Size) -> np.ndarray
 def limit_change(frame: np.ndarray, change: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """As much of the network's `change` as a tile's `frame` can take within its `limits`. Both are (3, H, W)."""
     size = size_of(frame[0])
-    own, added = (cv2.merge([resize(plane, _reduced(size, 2)) for plane in planes]) for planes in (frame, change))
+    own, added = (cv2.merge([resize(plane, reduced(size, 2)) for plane in planes]) for planes in (frame, change))
     # The coarsest band reaches past a tile's halo, so on a smooth surface none of it is let through.
     is_smooth = blur(ramp(limits[..., -1], 2 * TEXTURED, TEXTURED), 2)
     shading = blur(resize(added, size_of(limits)), SHADING_SIGMA / CELL) * is_smooth[..., None]
@@ -91,7 +91,7 @@ def _largest_share(own: np.ndarray, added: np.ndarray, limit: np.ndarray, size: 
 
 def _windowed(product: np.ndarray, size: Size) -> np.ndarray:
     plane = product[..., 0] if product.shape[-1] == 1 else cv2.transform(product, np.full((1, 3), 1 / 3))
-    return _box(resize(plane, _reduced(size, CELL)), WINDOW)
+    return _box(resize(plane, reduced(size, CELL)), WINDOW)
 
 
 def _box(plane: np.ndarray, side: int) -> np.ndarray:
@@ -107,7 +107,3 @@ def _in_every_window(share: np.ndarray) -> np.ndarray:
 
 def _square(side: int) -> np.ndarray:
     return np.ones((side, side), np.uint8)
-
-
-def _reduced(size: Size, factor: int) -> Size:
-    return max(1, size[0] // factor), max(1, size[1] // factor)
