@@ -14,7 +14,7 @@ from torch import nn
 from burstport.description import Description, Wiring
 from burstport.errors import BurstportError
 
-from ..runtime.tiling import Arrays, Tile, run_tiles, wired_job
+from ..runtime.tiling import Tile, run_tiles, wired_job
 from .eager import EagerEngine, run
 from .golden import REJECTIONS
 from .wiring import NotWired, scene_frames
@@ -108,7 +108,7 @@ def _tiling_error(module: nn.Module, description: Description, restore: Restore)
         whole = restore(frames)
         tiled = np.empty((len(whole), job.scale * height, job.scale * width), np.float32)
 
-        def store(tile: Tile, _: Arrays, kept: np.ndarray) -> None:
+        def store(tile: Tile, kept: np.ndarray) -> None:
             tiled[:, tile.rows.in_picture(job.scale), tile.columns.in_picture(job.scale)] = kept
 
         run_tiles(EagerEngine({job.entry_point: module}, description), job, store)

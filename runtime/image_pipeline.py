@@ -22,7 +22,7 @@ from burstport.progress import Progress
 
 from .engine import Engine
 from .pipeline import Pipeline, RunOptions
-from .tiling import Arrays, Tile, TileJob, blending_note, run_tiles, tiling_step, wired_job
+from .tiling import Tile, TileJob, blending_note, run_tiles, tiling_step, wired_job
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 
@@ -103,7 +103,7 @@ class ImagePipeline(Pipeline[Clip]):
         rows, columns = region or map(range, size_of(target))
         pixels = empty_picture((scale * len(rows), scale * len(columns), 3), dtype)
 
-        def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
+        def store(tile: Tile, planes: np.ndarray) -> None:
             part = np.moveaxis(linear_to_srgb(planes) if is_linear else planes, 0, -1)
             if keeps_chroma:
                 part = part + _enlarged_chroma(target, tile, scale)

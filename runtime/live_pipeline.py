@@ -46,7 +46,6 @@ class LiveJob(TileJob):
 
     size: Size
     notes: tuple[str, ...] = ()
-    dithered: bool = False  # plain rounding would draw contours on a smooth surface
 
 
 class LivePipeline(Pipeline["LivePhoto"]):
@@ -116,8 +115,8 @@ class LivePipeline(Pipeline["LivePhoto"]):
         rows, columns = options.crop.within(*job.size) if options.crop else map(range, job.size)
         picture: np.ndarray = np.empty((len(rows), len(columns), 3), dtype)
 
-        def store(tile: Tile, inputs: Arrays, image: np.ndarray) -> None:
-            if job.dithered and dtype is np.uint8:
+        def store(tile: Tile, image: np.ndarray) -> None:
+            if self.description.gated and dtype is np.uint8:  # plain rounding would draw contours on a smooth surface
                 image += ordered_dither(tile.rows.keep, tile.columns.keep)
             planes = to_bytes(image) if dtype is np.uint8 else np.clip(image, 0, 1)
             top, left = tile.rows.keep.start - rows.start, tile.columns.keep.start - columns.start
@@ -161,9 +160,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
 
         gated = moment.limits is not None
         tiles, surveyed = plan_tiles(*moment.size, self.description), {"survey": moment.thumbnails}
-        return LiveJob(
-            "Enhancing", tiles, inputs, earlier_calls=surveyed, refine=refine, size=moment.size, dithered=gated
-        )
+        return LiveJob("Enhancing", tiles, inputs, earlier_calls=surveyed, refine=refine, size=moment.size)
 
 
 class UnregisteredLivePipeline(LivePipeline):

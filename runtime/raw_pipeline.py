@@ -109,7 +109,7 @@ class RawPipeline(Pipeline[RawBurst]):
         pixels = np.empty((*decoded.files.output_size(scale, options.crop), 3), dtype)
         canvas = header.orientation.as_on_sensor(pixels)
 
-        def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
+        def store(tile: Tile, planes: np.ndarray) -> None:
             from_rows, to_rows = _overlap(tile.rows, rows, scale)
             from_columns, to_columns = _overlap(tile.columns, columns, scale)
             part = _scene_light(burst, tile, planes, 2 * scale)[from_rows, from_columns]
@@ -158,7 +158,7 @@ def merge_registered(engine: Engine, burst: RegisteredBurst, progress: Progress 
     job = RawPipeline.for_engine(engine).tile_job(burst)
     merged = np.empty((3, job.scale * burst.shape[0], job.scale * burst.shape[1]), np.float32)
 
-    def store(tile: Tile, _: Arrays, planes: np.ndarray) -> None:
+    def store(tile: Tile, planes: np.ndarray) -> None:
         light = _scene_light(burst, tile, planes, job.scale)
         merged[:, tile.rows.in_picture(job.scale), tile.columns.in_picture(job.scale)] = light.transpose(2, 0, 1)
 

@@ -82,21 +82,24 @@ class TileJob:
 def run_tiles(
     engine: Engine,
     job: TileJob,
-    store: Callable[[Tile, Arrays, np.ndarray], None],
+    store: Callable[[Tile, np.ndarray], None],
     progress: Progress | None = None,
     *,
     overlap: bool = False,
 ) -> float:
-    """Run the network on each tile, and call `store(tile, inputs, kept)` in order.
+    """Run the network on each tile, and call `store(tile, kept)` in order.
 
     `kept` is the (channels, height, width) output without its halo, faded in from its neighbours; `store` may change
     it. Raises if the network gives NaN or infinity. Returns the largest difference that was faded out.
 
-    With `overlap`, one thread stores the last tile and another makes the next one's inputs while the network runs.
+    With `overlap`, one thread finishes the last tile and another makes the next one's inputs while the network runs.
     The network stays on the calling thread, to which runtimes tie their contexts and thread pools. ExecuTorch would
     hold the GIL there, so its tiles go to other processes.
     """
     fade, unfinished = CrossFade(job.fade, job.scale), deque[Arrays]()
+
+    def finish(tile: Tile, inputs: Arrays, picture: np.ndarray) -> None:
+        store(tile, fade.trim(tile, job.refine(tile, inputs, picture)))
 
     with ThreadPoolExecutor(2) as worker, ExitStack() as cleanup:  # no thread starts until it is given work
 
@@ -125,10 +128,9 @@ def run_tiles(
             if not np.isfinite(picture := job.picture(outputs)).all():
                 name = engine.description.name if engine.description else "The network"
                 raise BurstportError(f"{name} gave NaN or infinite values. Check it with `burstport verify`.")
-            inputs = unfinished.popleft()
-            kept = fade.trim(tile, job.refine(tile, inputs, picture))  # a copy, before a runtime can reuse its buffer
+            picture = picture.copy() if overlap else picture  # a runtime may reuse its buffer for the next tile
             wait_for_store()
-            wait_for_store = start(store, tile, inputs, kept)
+            wait_for_store = start(finish, tile, unfinished.popleft(), picture)
         wait_for_store()
     return fade.largest_step
 

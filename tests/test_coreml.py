@@ -112,6 +112,14 @@ def test_what_the_converters_own_passes_get_wrong(tmp_path):
     assert not parity_problems(exported(tmp_path, Function(network), [noise(2, 6, 6)], "coreml", "fp32"))
 
 
+@pytest.mark.parametrize("target", ["coreml", "executorch-coreml"])
+def test_arguments_that_the_converter_refuses_as_pytorch_writes_them(tmp_path, target):
+    def network(x):
+        return F.elu(x), F.elu(x, 2), F.leaky_relu(x, 0), x.cumsum(-2), (x > 0).cumsum(-3).float()
+
+    assert not parity_problems(exported(tmp_path, Function(network), [noise(2, 6, 5)], target, "fp32"))
+
+
 def test_far_sampling_stays_in_fp32_and_is_reported_with_its_module(tmp_path):
     network, inputs = far_warp()
     bundle = exported(tmp_path, network, inputs, "coreml", "fp16")

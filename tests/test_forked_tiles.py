@@ -28,7 +28,7 @@ def restore(engine, picture):
     """The result, and the most processes that were seen at work."""
     result, children = np.empty_like(picture), []
 
-    def store(tile, _, kept):
+    def store(tile, kept):
         result[:, tile.rows.in_picture(), tile.columns.in_picture()] = kept
         children.append(len(multiprocessing.active_children()))
 

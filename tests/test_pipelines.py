@@ -85,9 +85,9 @@ def test_the_host_works_on_the_tiles_before_and_after_while_the_network_runs():
         assert not any(event.is_set() for event in made[index + 2 :])  # memory stays bounded
         return [np.full((1, 1, 48, 48), index, np.float32)]
 
-    def store(tile, given, kept):
-        assert (kept == given[0]).all() and given[0] == tiles.index(tile)
-        stored[given[0]].set()
+    def store(tile, kept):
+        assert (kept == tiles.index(tile)).all()
+        stored[tiles.index(tile)].set()
 
     run_tiles({"forward": forward}, TileJob("Testing", tiles, inputs), store, overlap=True)
     assert all(event.is_set() for event in stored)

@@ -1,5 +1,7 @@
 """Operators that a converter knows only by another name, or through a close relative."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -19,6 +21,17 @@ isnan = by_formula("isnan", {aten.isnan.default: lambda x: torch.logical_not(x =
 @lowering("tensor-remainder", aten.remainder.Scalar)
 def tensor_remainder(x: Tensor, divisor: float) -> Tensor:
     return x % x.new_full((), divisor)
+
+
+@lowering("axis-from-front", aten.cumsum.default, when=lambda node: node.args[1] < -1)
+def axis_from_front(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
+    return x.cumsum(axis % x.dim(), dtype=dtype)
+
+
+@lowering("float-slope", aten.elu.default, aten.leaky_relu.default)
+def float_slope(x: Tensor, slope: float, *scales: float) -> Tensor:
+    """coremltools takes no integer here, not even its own default. The next double is stated, and is the same float."""
+    return (aten.elu if scales else aten.leaky_relu)(x, math.nextafter(slope, math.inf), *scales)
 
 
 def _scatter_with_reduce(node: Node) -> Node:

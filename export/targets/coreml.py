@@ -17,6 +17,7 @@ from burstport.patching import replaced
 
 from ...runtime.runners.native_log import without_native_log
 from ..graph import aten, calls, module_name, operator_name, to_exported_program
+from ..lowerings import synonyms
 from ..lowerings.folding import MAX_AXIS
 from ..quantization.capabilities import QuantCapabilities
 from ..tags import is_pinned_to_fp32, quantization_of, uses_fp16
@@ -183,7 +184,7 @@ def check(precision: str, options: dict[str, str]) -> None:
 
 
 _SHARED: dict[str, Any] = {
-    "lowerings": accelerator_lowerings(),
+    "lowerings": accelerator_lowerings(synonyms.axis_from_front, synonyms.float_slope),
     "check": check,
     "capabilities": QuantCapabilities(fp16="whole-graph", fp16_around_int8=True),
 }

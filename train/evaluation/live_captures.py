@@ -111,7 +111,7 @@ def score_covers_frame(
 
     def enhanced(given: Moment) -> np.ndarray:
         job, pieces = replace(pipeline.job_for_moment(given), tiles=tiles), []
-        run_tiles(engine, job, lambda tile, inputs, kept: pieces.append(np.moveaxis(kept, 0, -1)))
+        run_tiles(engine, job, lambda tile, kept: pieces.append(np.moveaxis(kept, 0, -1)))
         return strip(pieces)
 
     def enlarged(picture: np.ndarray) -> np.ndarray:
