@@ -125,6 +125,17 @@ def _trunc(x: Tensor) -> Tensor:
     return x.sign() * x.abs().floor() if x.is_floating_point() else x
 
 
+def _truncate_first(node: Node) -> Node | None:
+    """Core AI's optimizer drops a cast to integers that is cast back, and the rounding with it."""
+    if not is_float(node.args[0]) or is_float(node):
+        return None
+    node.update_arg(0, trace_in(node, (lambda x: x != 0) if dtype(node) == torch.bool else _trunc, node.args[:1]))
+    return node
+
+
+truncate_first = Lowering("truncate-first", (aten._to_copy.default,), _truncate_first)
+
+
 def _fmod(x: Tensor, y: Tensor | float) -> Tensor:
     return x.sign() * (x.abs() % (y.abs() if isinstance(y, Tensor) else abs(y)))
 

@@ -16,8 +16,8 @@ from burstport.executorch_internals import unchecked_edge_config
 from burstport.patching import replaced
 
 from ...runtime.runners.native_log import without_native_log
-from ..graph import aten, calls, module_name, operator_name, to_exported_program
-from ..lowerings import synonyms
+from ..graph import aten, calls, module_name, operator_name, shape, to_exported_program
+from ..lowerings import only, synonyms, windows
 from ..lowerings.folding import MAX_AXIS
 from ..quantization.capabilities import QuantCapabilities
 from ..tags import is_pinned_to_fp32, quantization_of, uses_fp16
@@ -36,6 +36,9 @@ _LOOKUPS = (
     aten.topk.default,
 )
 _NOT_ON_NEURAL_ENGINE = ("topk", "argsort", "gather", "scatter")
+LOWERINGS = accelerator_lowerings(
+    synonyms.axis_from_front, synonyms.float_slope, only(windows.pixel_shuffle, lambda node: len(shape(node)) != 4)
+)
 
 
 def convert(job: ConversionJob) -> Converted:
@@ -184,7 +187,7 @@ def check(precision: str, options: dict[str, str]) -> None:
 
 
 _SHARED: dict[str, Any] = {
-    "lowerings": accelerator_lowerings(synonyms.axis_from_front, synonyms.float_slope),
+    "lowerings": LOWERINGS,
     "check": check,
     "capabilities": QuantCapabilities(fp16="whole-graph", fp16_around_int8=True),
 }

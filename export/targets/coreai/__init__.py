@@ -23,7 +23,7 @@ from ...graph import (
     shape,
     to_exported_program,
 )
-from ...lowerings import activations, deform, indexing, offsets, only, pooling, synonyms, warp
+from ...lowerings import activations, arithmetic, deform, indexing, offsets, only, pooling, reductions, synonyms, warp
 from ...lowerings.folding import MAX_AXIS, fits
 from ...quantization.capabilities import QuantCapabilities
 from ...quantization.half import insert_casts
@@ -38,7 +38,9 @@ LOWERINGS = (
     offsets.warp_offsets(MAX_COPIES),
     warp.warp_rows,
     activations.elu,
+    arithmetic.truncate_first,
     pooling.unpadded_divisor,
+    reductions.instance_norm,
     synonyms.argmin,
     synonyms.isnan,
     synonyms.tensor_remainder,

@@ -34,6 +34,7 @@ LOWERINGS = (
     own.padding_of_four_axes,
     own.integer_functions,
     own.exclusive_or,
+    own.single_flips,
     *(rule for rule in accelerator_lowerings() if rule.name not in LEFT_OUT),
     own.refold,
     *own.MOVES,

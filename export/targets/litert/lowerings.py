@@ -1,5 +1,6 @@
 """What LiteRT's converter gets wrong, or its GPU delegate does not take, in forms that both handle."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -49,6 +50,12 @@ integer_functions = only(
 @lowering("exclusive-or", aten.logical_xor.default)
 def exclusive_or(x: Tensor, y: Tensor) -> Tensor:
     return torch.logical_and(torch.logical_or(x, y), torch.logical_and(x, y).logical_not())
+
+
+@lowering("single-flips", aten.flip.default, when=lambda node: len(node.args[1]) > 1)
+def single_flips(x: Tensor, axes: list[int]) -> Tensor:
+    """The runtime reverses several axes at once only if they are neighbours."""
+    return functools.reduce(lambda x, axis: x.flip(axis), axes, x)
 
 
 def _has_constant_left(node: Node) -> dict[str, float | None] | None:
