@@ -101,6 +101,8 @@ def test_what_the_converter_lacks_or_aborts_on_is_lowered(tmp_path):
             places % -3,
             x.scatter_add(1, places, x),
             x.log().isnan() * x,
+            (3 * x).long() * x,
+            F.instance_norm(x),
         )
 
     def inputs(seed):

@@ -107,7 +107,8 @@ def test_the_known_traps_are_not_in_the_package(tmp_path):
 def test_what_the_converters_own_passes_get_wrong(tmp_path):
     def network(x):
         tokens = x.mT
-        return (tokens @ tokens.mT).softmax(-1) @ tokens, x % 1.0, x // 1
+        fractions = torch.cat([torch.tensor([0.5, 1.5, 2.5]), x[0, 0, :3]])[:3] * x[1, 1, :3]
+        return (tokens @ tokens.mT).softmax(-1) @ tokens, x % 1.0, x // 1, fractions
 
     assert not parity_problems(exported(tmp_path, Function(network), [noise(2, 6, 6)], "coreml", "fp32"))
 
@@ -115,9 +116,16 @@ def test_what_the_converters_own_passes_get_wrong(tmp_path):
 @pytest.mark.parametrize("target", ["coreml", "executorch-coreml"])
 def test_arguments_that_the_converter_refuses_as_pytorch_writes_them(tmp_path, target):
     def network(x):
-        return F.elu(x), F.elu(x, 2), F.leaky_relu(x, 0), x.cumsum(-2), (x > 0).cumsum(-3).float()
+        return (
+            F.elu(x),
+            F.elu(x, 2),
+            F.leaky_relu(x, 0),
+            x.cumsum(-2),
+            (x > 0).cumsum(-3).float(),
+            F.pixel_shuffle(x, 2),
+        )
 
-    assert not parity_problems(exported(tmp_path, Function(network), [noise(2, 6, 5)], target, "fp32"))
+    assert not parity_problems(exported(tmp_path, Function(network), [noise(4, 6, 5)], target, "fp32"))
 
 
 def test_far_sampling_stays_in_fp32_and_is_reported_with_its_module(tmp_path):

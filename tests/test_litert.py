@@ -70,6 +70,7 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
             (x + mask).nan_to_num(neginf=3),
             (places - 1).sign().abs(),
             x[None].abs() ** 0.3,
+            x.flip([1, 3]),
         )
 
     def inputs(seed):

@@ -94,12 +94,21 @@ def _without_needless_sweeps(mil: Any, precision: str) -> Iterator[None]:
 
 @contextmanager
 def _without_wrong_passes() -> Iterator[None]:
-    """One pass mixes up the operands of x·xᵀ, and another drops a floored division by 1, so that x % 1 is 0."""
+    """One pass mixes up the operands of x·xᵀ, and another drops a floored division by 1, so that x % 1 is 0.
+
+    A short concatenation of constants and data is taken for a shape, and a slice of its constants then for integers.
+    """
+    from coremltools.converters.mil.mil.ops.defs.iOS15 import concat
     from coremltools.converters.mil.mil.passes.defs.cleanup import noop_elimination
     from coremltools.converters.mil.mil.passes.defs.optimize_repeat_ops import reduce_transposes
 
     sound = noop_elimination._SUPPORTED_OPS - {"floor_div"}
-    with replaced(reduce_transposes, "apply", lambda *_: None), replaced(noop_elimination, "_SUPPORTED_OPS", sound):
+    infer = concat.value_inference
+    with (
+        replaced(reduce_transposes, "apply", lambda *_: None),
+        replaced(noop_elimination, "_SUPPORTED_OPS", sound),
+        replaced(concat, "value_inference", lambda op: None if any(x.val is None for x in op.values) else infer(op)),
+    ):
         yield
 
 
