@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -27,6 +28,7 @@ from burstport.train.optimizers import Optimizers
 from burstport.train.recipes import Recipe
 from burstport.train.settings import Settings
 from burstport.train.soap import Soap
+from burstport.train.stages import choose_objective
 
 MODEL = "mfsr-gan:tiny"
 MAIN = "from burstport.cli.main import main; main()"
@@ -257,6 +259,13 @@ def test_int8_fine_tuning_differs_from_float_and_resumes_to_the_same_bits(traine
     with pytest.raises(KeyboardInterrupt):
         tune("resumed", interrupt, int8=True)
     assert tune("resumed", int8=True) == tune("whole", int8=True) != tune("float")
+
+
+def test_int8_fine_tuning_has_no_seam_loss_which_would_count_its_rounding(photos):
+    network = load_model("mfsr-gan")
+    batch = open_engines(request_for("mfsr-gan", photos, patch=32)).training.batch(2, np.random.default_rng(0), 0)
+    terms = [choose_objective(network, Settings(photos, int8=int8), torch.float32)(batch) for int8 in (False, True)]
+    assert terms[0].keys() - terms[1].keys() == {"seam"}
 
 
 def test_float16_trains_with_a_loss_scale(trainer):

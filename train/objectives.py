@@ -88,6 +88,7 @@ class RawObjective(Objective):
     """Aligned first on real pairs. The `paper` presets have the papers' plain L1, and MFSR-GAN's has MS-SSIM."""
 
     gamma = 2.2
+    seam_loss = True
 
     def held_fixed(self, patch: int) -> list[nn.Parameter]:
         """A small patch is all border to the pyramid, which then learns to distrust the inside of a real tile."""
@@ -124,7 +125,7 @@ class RawObjective(Objective):
         The first few examples lose their top and left, and the last few their bottom and right.
         """
         cut, halo, zoom = self.description.multiple, self.description.halo, 2 * self.description.scale
-        if frames.shape[-1] <= cut + halo:
+        if not self.seam_loss or frames.shape[-1] <= cut + halo:
             return {}
         few = max(1, int(len(frames) * SEAM_SHARE / 2))
 

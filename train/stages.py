@@ -38,7 +38,10 @@ def _raw_objective(network: Network, settings: Settings, dtype: torch.dtype, tea
             raise BurstportError("The flow network is untrained. Give --weights or --flow-weights.")
         if learns:
             return FlowObjective(network, dtype, teacher, alone=settings.stage == "flow")
-    return (AdversarialObjective if settings.stage == "adversarial" else RawObjective)(network, dtype, teacher)
+    objective = (AdversarialObjective if settings.stage == "adversarial" else RawObjective)(network, dtype, teacher)
+    # In int8 a cut changes the rounding everywhere, and the network would blur its picture to lessen that.
+    objective.seam_loss = not settings.int8
+    return objective
 
 
 OBJECTIVES = {"raw-burst": _raw_objective, "live-photo": _live_objective}

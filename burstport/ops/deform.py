@@ -1,4 +1,4 @@
-"""Deformable convolution that is also quick to train on a CPU."""
+"""Deformable convolution that is also quick to train."""
 
 import torch
 import torchvision
@@ -10,13 +10,13 @@ from torch.profiler import record_function
 def deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
     """`torchvision.ops.deform_conv2d` for stride 1, one weight group, and padding that keeps the size.
 
-    torchvision's CPU backward pass is scalar code, so training on a CPU samples with `grid_sample` instead.
+    Training samples with `grid_sample` instead. torchvision's backward pass is scalar code on a CPU, and on CUDA it
+    fails on our channels-last layers.
     """
     if torch.compiler.is_exporting():
         return _by_torchvision(x, offset, weight, bias, mask)
-    trains_on_cpu = x.device.type == "cpu" and torch.is_grad_enabled()
     with record_function("burstport::deform"):
-        return (_by_grid_sample if trains_on_cpu else _by_torchvision)(x, offset, weight, bias, mask)
+        return (_by_grid_sample if torch.is_grad_enabled() else _by_torchvision)(x, offset, weight, bias, mask)
 
 
 def _by_torchvision(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor) -> Tensor:
@@ -30,8 +30,8 @@ def _by_grid_sample(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | No
     batch, channels, height, width = x.shape
     taps = weight.shape[2] * weight.shape[3]
     offset = offset.to(weight.dtype).reshape(-1, *weight.shape[2:], 2, height, width)
-    rows = torch.arange(weight.shape[2])[:, None, None, None] + torch.arange(height)[:, None] - padding[0]
-    columns = torch.arange(weight.shape[3])[:, None, None] + torch.arange(width) - padding[1]
+    down, across, row, column = (torch.arange(count, device=x.device) for count in (*weight.shape[2:], height, width))
+    rows, columns = down[:, None, None, None] + row[:, None] - padding[0], across[:, None, None] + column - padding[1]
     grid_x = (2 * (offset[:, :, :, 1] + columns) + 1) / width - 1
     grid_y = (2 * (offset[:, :, :, 0] + rows) + 1) / height - 1
     grid = torch.stack([grid_x, grid_y], -1).reshape(-1, taps * height, width, 2)

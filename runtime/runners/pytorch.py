@@ -20,9 +20,11 @@ class TorchEngine:
 
     def __getitem__(self, entry_point: str) -> Callable[..., list[np.ndarray]]:
         module = self.network.entry_points()[entry_point].module
+        device = next(self.network.parameters()).device  # training leaves it on the GPU
 
         @torch.inference_mode()
         def call(*arrays: np.ndarray) -> list[np.ndarray]:
-            return [output.numpy() for output in tree_leaves(module(*map(torch.tensor, arrays)))]
+            outputs = module(*(torch.tensor(array, device=device) for array in arrays))
+            return [output.cpu().numpy() for output in tree_leaves(outputs)]
 
         return call
