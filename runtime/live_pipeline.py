@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from burstport.description import Description
 from burstport.errors import BurstportError
 from burstport.host_step import HostStep
 from burstport.imaging import Size, ordered_dither, resize, size_of, to_bytes, to_unit
+from burstport.live import strength
 from burstport.live.baselines import bicubic_with_best_colour
 from burstport.live.choice import Choice, choose_frames
 from burstport.live.contact_sheet import contact_sheet
@@ -27,7 +29,7 @@ from burstport.scenes import Scene
 
 from .engine import Engine
 from .pipeline import FIRST_CALIBRATION_SEED, BeforeAndAfter, CalibrationSample, MakeInputs, Pipeline, RunOptions
-from .tiling import Arrays, Tile, TileJob, plan_tiles, run_tiles, tiles_within
+from .tiling import Arrays, Tile, TileJob, plan_tiles, run_tiles, spread, tiles_within
 
 if TYPE_CHECKING:  # reading needs av, which running on arrays does not
     from burstport.media.live import LivePhoto
@@ -102,11 +104,13 @@ class LivePipeline(Pipeline["LivePhoto"]):
         note = f"The cover served {moment.served:.0%} of the picture. The rest is from the video alone."
         if moment.likeness < MIN_LIKENESS:
             note = "The cover shows something other than the video, so the photo is made from the video alone."
-        return replace(self.job_for_moment(moment), notes=(note,) if self.description.gated else (note, UNGATED))
+        job = self.job_for_moment(moment, self.unguided_strength(engine, moment))
+        return replace(job, notes=(note,) if self.description.gated else (note, UNGATED))
 
     def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
         """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""
-        return self.job_for_moment(prepare_clip(engine["survey"], frames, cover, gated=self.description.gated))
+        moment = prepare_clip(engine["survey"], frames, cover, gated=self.description.gated)
+        return self.job_for_moment(moment, self.unguided_strength(engine, moment))
 
     def enhance(
         self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
@@ -144,13 +148,31 @@ class LivePipeline(Pipeline["LivePhoto"]):
     def host_steps(self) -> dict[str, HostStep]:
         return registered_steps(gated=self.description.gated)
 
-    def job_for_moment(self, moment: Moment) -> LiveJob:
-        def inputs(tile: Tile) -> Arrays:
-            return tuple(array[None] for array in (*moment.tile(*tile.window), moment.tile_guidance(*tile.window)))
-
+    def unguided_strength(self, engine: Engine, moment: Moment) -> float:
+        """The share of the network's change to keep where the cover is no help. It runs a few tiles without it."""
         # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
-        unguided_strength = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+        most = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
+        if not (most and self.description.gated):
+            return most
 
+        def trial(tile: Tile) -> tuple[np.ndarray, ...]:
+            frame, detail, trust, *others = _tile_inputs(moment, tile)
+            image = engine["forward"](frame, np.zeros_like(detail), np.zeros_like(trust), *others)[0]
+            return tuple(map(tile.trim, (image[0] - frame[0], detail[0], resize(trust[0, 0], size_of(frame[0, 0])))))
+
+        served = [region for region in strength.regions(moment.size) if strength.is_served(moment, region)]
+        return min(most, strength.measure_strength(map(trial, self._trial_tiles(moment.size, served))))
+
+    def tile_count(self, height: int, width: int) -> int:
+        """With the trials that measure the strength, as for a cover that serves everywhere."""
+        trials = self._trial_tiles((height, width), strength.regions((height, width))) if self.description.gated else []
+        return super().tile_count(height, width) + len(trials)
+
+    def _trial_tiles(self, size: Size, regions: list[strength.Region]) -> list[Tile]:
+        chosen = spread(regions, strength.REGIONS)
+        return [tile for region in chosen for tile in plan_tiles(*size, self.description, region)]
+
+    def job_for_moment(self, moment: Moment, unguided_strength: float) -> LiveJob:
         def refine(tile: Tile, given: Arrays, image: np.ndarray) -> np.ndarray:
             frame, trust = given[0][0], given[2][0, 0]
             change = image - frame
@@ -160,7 +182,12 @@ class LivePipeline(Pipeline["LivePhoto"]):
 
         gated = moment.limits is not None
         tiles, surveyed = plan_tiles(*moment.size, self.description), {"survey": moment.thumbnails}
+        inputs = partial(_tile_inputs, moment)
         return LiveJob("Enhancing", tiles, inputs, earlier_calls=surveyed, refine=refine, size=moment.size)
+
+
+def _tile_inputs(moment: Moment, tile: Tile) -> Arrays:
+    return tuple(array[None] for array in (*moment.tile(*tile.window), moment.tile_guidance(*tile.window)))
 
 
 class UnregisteredLivePipeline(LivePipeline):

@@ -244,7 +244,7 @@ def tiles_within(tiles: Sequence[Tile], rows: range, columns: range) -> list[Til
     return [tile for tile in narrowed if tile.rows.keep and tile.columns.keep]
 
 
-def spread(tiles: Sequence[Tile], count: int) -> list[Tile]:
+def spread[Part](tiles: Sequence[Part], count: int) -> list[Part]:
     """Up to `count` tiles from all over the picture."""
     # Steps of the golden ratio never line up with the rows, as even steps can.
     order = np.argsort((np.arange(len(tiles)) - len(tiles) // 2) * 0.6180339887 % 1)

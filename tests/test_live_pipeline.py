@@ -15,6 +15,7 @@ from burstport.live.baselines import bicubic, bicubic_with_best_colour
 from burstport.live.colour import calibrate
 from burstport.live.moment import prepare_clip, register, thumbnail
 from burstport.live.simulation import scene_clip, simulate_clip
+from burstport.live.strength import UNMEASURED
 from burstport.media.live import read_live_photo
 from burstport.media.live_cover import display_p3
 from burstport.metrics import delta_e, psnr
@@ -100,6 +101,19 @@ def test_a_full_size_video_is_not_sharpened_where_the_cover_is_no_help(engine):
     cover[32:96, 32:96] = 255
     result = enhance_clip(engine, frame[None], cover)
     assert psnr(result[40:88, 40:88], to_unit(frame)[40:88, 40:88]) > 45
+
+
+def test_a_change_is_kept_as_far_as_the_cover_bears_it_out(engine, still_clip):
+    def strength(moment, excess):
+        def forward(frame, *others):
+            return [frame + excess * (engine["forward"](frame, *others)[0] - frame)]
+
+        return pipeline_for(engine.description).unguided_strength({"forward": forward}, moment)
+
+    moment = prepare_clip(engine["survey"], still_clip.frames, still_clip.cover)
+    assert (strength(moment, 0.5), strength(moment, -1)) == (1, 0)
+    assert 0.1 < strength(moment, 8) == pytest.approx(2 * strength(moment, 16), rel=1e-3)
+    assert strength(replace(moment, trust=0 * moment.trust), 8) == UNMEASURED
 
 
 def test_the_order_of_matches_does_not_matter_and_they_find_a_far_cover(engine):

@@ -8,7 +8,7 @@ import numpy as np
 
 from burstport.host_step import HostStep
 from burstport.imaging import blur, luma, pixel_grid, resize, size_of, to_unit
-from burstport.live import choice, colour, evidence, limiter, moment, registration
+from burstport.live import choice, colour, evidence, limiter, moment, registration, strength
 from burstport.live.simulation import scene_clip
 from burstport.scenes import Scene
 
@@ -112,6 +112,17 @@ def registered_steps(*, gated: bool) -> dict[str, HostStep]:
         dict(tile._asdict(), neighbours=tile.neighbours[:1], guidance=made.tile_guidance(*window)),
     )
     if gated:
+        change, trust = tile.detail + np.roll(tile.detail, 3, axis=1), resize(tile.trust[0], window[2:])
+        steps["measure_strength"] = _step(
+            dict(
+                side=strength.SIDE,
+                regions=strength.REGIONS,
+                min_trust=strength.MIN_TRUST,
+                unmeasured=strength.UNMEASURED,
+            ),
+            dict(change=change, detail=tile.detail, trust=trust),
+            dict(strength=strength.measure_strength([(change, tile.detail, trust)])),
+        )
         steps["limit_change"] = _limit_change()
     return steps
 

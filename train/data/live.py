@@ -7,16 +7,18 @@ A batch is then only cut, turned and varied there.
 import logging
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from burstport.errors import BurstportError
 from burstport.imaging import blur, resize, sample, size_of, to_unit
-from burstport.live.hardships import draw_hardships
+from burstport.live.hardships import Hardships, draw_hardships
 from burstport.live.moment import GUIDANCE_STRIDE, NEIGHBOURS, Moment, prepare_clip
 from burstport.live.simulation import Clip, simulate_clip
 from burstport.models.lpenet.mobile import match_thumbnails
@@ -37,6 +39,7 @@ FILES_AT_ONCE = 128  # about 4.5 GB
 SHARD_REUSE = 16  # preparing a shard takes minutes, so it serves this many times the usual number of steps
 SCENE_SHARE = 0.15
 SHADING_SIGMA = 10
+MAX_MISREGISTRATION = 0.3  # σ in pairs of output pixels
 
 # Tensors by name. Those that lie over the picture have sides that are a whole fraction of the truth's.
 Example = dict[str, Tensor]
@@ -72,6 +75,7 @@ class LivePairs:
         crops = [self._crop(examples[rng.integers(len(examples))], rng) for examples in chosen]
         batch = {name: torch.stack([crop[name] for crop in crops]).float() for name in crops[0]}
         if self.varied and self.inputs == _REGISTERED_INPUTS:
+            _misregister(batch, rng)
             _withhold(batch, rng)
         batch = {
             name: x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for name, x in batch.items()
@@ -116,7 +120,8 @@ class LivePairs:
         if self.varied and rng.random() < 0.3:
             photo = photo * np.float32(rng.uniform(0.3, 1))
         scale = rng.uniform(1, 4.5) if self.varied and rng.random() < 0.2 else None
-        return simulate_clip(photo, rng, "h264" if rng.random() < 0.5 else "hevc", scale, hardships=draw_hardships(rng))
+        hardships = _crisper(draw_hardships(rng), rng) if self.varied else draw_hardships(rng)
+        return simulate_clip(photo, rng, "h264" if rng.random() < 0.5 else "hevc", scale, hardships=hardships)
 
     def _examples(self, clip: Clip, count: int, rng: np.random.Generator) -> Iterator[Example]:
         size = size_of(clip.truth)
@@ -144,6 +149,16 @@ class LivePairs:
             }
 
 
+def _crisper(hardships: Hardships, rng: np.random.Generator) -> Hardships:
+    """With video that is less often softer than its truth. Otherwise the network oversharpens real clips."""
+    defocus, smear = (amount * (rng.random() < 0.4) for amount in (hardships.defocus, hardships.smear))
+    if rng.random() < 0.3:
+        return replace(
+            hardships, defocus=defocus * (rng.random() < 0.4), smear=smear, lens=hardships.lens + rng.uniform(0, 0.8)
+        )
+    return replace(hardships, defocus=defocus, smear=smear)
+
+
 def _shaded_like(truth: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """The (3, H, W) truth with the frame's shading. The network cannot know another, and a guess would be a stain."""
     return truth - np.stack([blur(plane, SHADING_SIGMA) for plane in truth - frame])
@@ -162,6 +177,18 @@ def _published_inputs(clip: Clip, moment: Moment, window: tuple[int, int, int, i
     top, left = np.clip(window[:2] + shift, 0, np.subtract(moment.size, window[2:])).round().astype(int)
     cover = to_unit(clip.cover[top : top + window[2], left : left + window[3]])
     return {"frames": frames.transpose(0, 3, 1, 2), "cover": cover.transpose(2, 0, 1)}
+
+
+def _misregister(batch: Example, rng: np.random.Generator) -> None:
+    """Move each neighbour by a small, smooth flow, to first order. Real video registers worse than simulated."""
+    neighbours = batch["neighbours"]
+    size, device = len(neighbours), neighbours.device
+    spread = rng.uniform(0, MAX_MISREGISTRATION, size) * (rng.random(size) < 0.7)
+    knots = on_device(rng.standard_normal((size, 2 * NEIGHBOURS, 3, 3)) * spread[:, None, None, None], device)
+    down, across = F.interpolate(knots, neighbours.shape[2:], mode="bilinear").chunk(2, 1)
+    slopes = torch.gradient(F.avg_pool2d(batch["frame"].mean(1, keepdim=True), 2), dim=(2, 3))
+    admitted = F.max_pool2d(neighbours.abs(), 5, 1, 2).mul_(400).clamp_(max=1)
+    neighbours += (down * slopes[0] + across * slopes[1]) * admitted
 
 
 def _withhold(batch: Example, rng: np.random.Generator) -> None:

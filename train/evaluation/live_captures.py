@@ -23,7 +23,7 @@ from burstport.media.live_container import VIDEO_SUFFIXES
 from ...runtime.engine import Engine
 from ...runtime.live_pipeline import LivePipeline
 from ...runtime.pipeline import RunOptions
-from ...runtime.tiling import Tile, run_tiles, spread
+from ...runtime.tiling import Tile, plan_tiles, run_tiles, spread
 from .protocols import Judge
 from .scoreboard import NETWORK, Scoreboard, Scores
 
@@ -73,7 +73,8 @@ def _score_capture(engine: Engine, live: LivePhoto, judge: Judge, board: Scorebo
     chosen = {"first": 0, "early": last // 4, "default": default.target, "late": 3 * last // 4, "last": last}
     for name, index in () if judge.quick else chosen.items():
         moment = moment_at(index)
-        result = pipeline.enhance(engine, pipeline.job_for_moment(moment), np.uint8, RunOptions(), None)
+        job = pipeline.job_for_moment(moment, pipeline.unguided_strength(engine, moment))
+        result = pipeline.enhance(engine, job, np.uint8, RunOptions(), None)
         found = find_blemishes(
             result, resize(live.frame(index), moment.size, cv2.INTER_CUBIC), registered_cover(moment)
         )
@@ -98,7 +99,7 @@ def score_covers_frame(
     pipeline, truth = LivePipeline.for_engine(engine), registered_cover(moment)
     changed = np.abs(blur(luma(to_unit(resize(truth, size_of(moment.frame))) - moment.frame), 4)) > MAX_CHANGE
     changed = resize(changed.astype(np.uint8), moment.size) | _outside(moment)
-    tiles = pipeline.job_for_moment(moment).tiles
+    tiles, strength = plan_tiles(*moment.size, pipeline.description), pipeline.unguided_strength(engine, moment)
     tiles = spread([tile for tile in tiles if _kept(changed, tile).mean() < 0.01], TILES)
     if not tiles or moment.served < MIN_SERVED:
         return {}
@@ -110,7 +111,7 @@ def score_covers_frame(
         return np.concatenate([piece[:, :width] for piece in pieces if piece.shape[1] >= width])
 
     def enhanced(given: Moment) -> np.ndarray:
-        job, pieces = replace(pipeline.job_for_moment(given), tiles=tiles), []
+        job, pieces = replace(pipeline.job_for_moment(given, strength), tiles=tiles), []
         run_tiles(engine, job, lambda tile, kept: pieces.append(np.moveaxis(kept, 0, -1)))
         return strip(pieces)
 
