@@ -23,7 +23,7 @@ def tensor_remainder(x: Tensor, divisor: float) -> Tensor:
     return x % x.new_full((), divisor)
 
 
-@lowering("axis-from-front", aten.cumsum.default, when=lambda node: node.args[1] < -1)
+@lowering("axis-from-front", aten.cumsum.default, when=lambda node: arguments(node)["dim"] < -1)
 def axis_from_front(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
     return x.cumsum(axis % x.dim(), dtype=dtype)
 

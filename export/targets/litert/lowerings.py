@@ -52,7 +52,7 @@ def exclusive_or(x: Tensor, y: Tensor) -> Tensor:
     return torch.logical_and(torch.logical_or(x, y), torch.logical_and(x, y).logical_not())
 
 
-@lowering("single-flips", aten.flip.default, when=lambda node: len(node.args[1]) > 1)
+@lowering("single-flips", aten.flip.default, when=lambda node: len(arguments(node)["dims"]) > 1)
 def single_flips(x: Tensor, axes: list[int]) -> Tensor:
     """The runtime reverses several axes at once only if they are neighbours."""
     return functools.reduce(lambda x, axis: x.flip(axis), axes, x)
