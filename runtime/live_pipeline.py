@@ -104,13 +104,15 @@ class LivePipeline(Pipeline["LivePhoto"]):
         note = f"The cover served {moment.served:.0%} of the picture. The rest is from the video alone."
         if moment.likeness < MIN_LIKENESS:
             note = "The cover shows something other than the video, so the photo is made from the video alone."
-        job = self.job_for_moment(moment, self.unguided_strength(engine, moment))
+        job = self.job_for_moment(engine, moment)
         return replace(job, notes=(note,) if self.description.gated else (note, UNGATED))
 
     def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
         """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""
-        moment = prepare_clip(engine["survey"], frames, cover, gated=self.description.gated)
-        return self.job_for_moment(moment, self.unguided_strength(engine, moment))
+        return self.job_for_moment(engine, prepare_clip(engine["survey"], frames, cover, gated=self.description.gated))
+
+    def job_for_moment(self, engine: Engine, moment: Moment) -> LiveJob:
+        return self.job_at_strength(moment, self.unguided_strength(engine, moment))
 
     def enhance(
         self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
@@ -172,7 +174,7 @@ class LivePipeline(Pipeline["LivePhoto"]):
         chosen = spread(regions, strength.REGIONS)
         return [tile for region in chosen for tile in plan_tiles(*size, self.description, region)]
 
-    def job_for_moment(self, moment: Moment, unguided_strength: float) -> LiveJob:
+    def job_at_strength(self, moment: Moment, unguided_strength: float) -> LiveJob:
         def refine(tile: Tile, given: Arrays, image: np.ndarray) -> np.ndarray:
             frame, trust = given[0][0], given[2][0, 0]
             change = image - frame

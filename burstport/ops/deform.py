@@ -11,7 +11,7 @@ def deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None
     """`torchvision.ops.deform_conv2d` for stride 1, one weight group, and padding that keeps the size.
 
     Training samples with `grid_sample` instead. torchvision's backward pass is scalar code on a CPU, and on CUDA it
-    fails on our channels-last layers.
+    fails on these networks' layers (seen with torchvision 0.26).
     """
     if torch.compiler.is_exporting():
         return _by_torchvision(x, offset, weight, bias, mask)

@@ -73,8 +73,7 @@ def _score_capture(engine: Engine, live: LivePhoto, judge: Judge, board: Scorebo
     chosen = {"first": 0, "early": last // 4, "default": default.target, "late": 3 * last // 4, "last": last}
     for name, index in () if judge.quick else chosen.items():
         moment = moment_at(index)
-        job = pipeline.job_for_moment(moment, pipeline.unguided_strength(engine, moment))
-        result = pipeline.enhance(engine, job, np.uint8, RunOptions(), None)
+        result = pipeline.enhance(engine, pipeline.job_for_moment(engine, moment), np.uint8, RunOptions(), None)
         found = find_blemishes(
             result, resize(live.frame(index), moment.size, cv2.INTER_CUBIC), registered_cover(moment)
         )
@@ -99,10 +98,11 @@ def score_covers_frame(
     pipeline, truth = LivePipeline.for_engine(engine), registered_cover(moment)
     changed = np.abs(blur(luma(to_unit(resize(truth, size_of(moment.frame))) - moment.frame), 4)) > MAX_CHANGE
     changed = resize(changed.astype(np.uint8), moment.size) | _outside(moment)
-    tiles, strength = plan_tiles(*moment.size, pipeline.description), pipeline.unguided_strength(engine, moment)
+    tiles = plan_tiles(*moment.size, pipeline.description)
     tiles = spread([tile for tile in tiles if _kept(changed, tile).mean() < 0.01], TILES)
     if not tiles or moment.served < MIN_SERVED:
         return {}
+    strength = pipeline.unguided_strength(engine, moment)  # before the cover is taken away
 
     def strip(pieces: Iterable[np.ndarray]) -> np.ndarray:
         """The tiles one below another, cut to one width."""
@@ -111,7 +111,7 @@ def score_covers_frame(
         return np.concatenate([piece[:, :width] for piece in pieces if piece.shape[1] >= width])
 
     def enhanced(given: Moment) -> np.ndarray:
-        job, pieces = replace(pipeline.job_for_moment(given, strength), tiles=tiles), []
+        job, pieces = replace(pipeline.job_at_strength(given, strength), tiles=tiles), []
         run_tiles(engine, job, lambda tile, kept: pieces.append(np.moveaxis(kept, 0, -1)))
         return strip(pieces)
 
