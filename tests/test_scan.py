@@ -127,3 +127,13 @@ def test_a_transposed_argument_is_named():
     given = arguments(10)
     with pytest.raises(ValueError, match=r"needs B as .* got \(2, 10, 3\)"):
         selective_scan(**given | {"B": given["B"].mT})
+
+
+@pytest.mark.parametrize("groups", ["shared", 3])
+def test_a_wide_scan_without_gradients_follows_the_definition(groups, monkeypatch):
+    monkeypatch.setattr("burstport.ops.scan.recurrence", None)  # so that only the stepwise form can answer
+    given = arguments(101, (groups, groups), ("D", "z"), channels=192, state=16, steps=(1e-4, 20))
+    with torch.no_grad():
+        results = selective_scan(**given, return_last_state=True)
+    for result, wanted in zip(results, step_by_step(**given), strict=True):
+        torch.testing.assert_close(result.double(), wanted, rtol=1e-4, atol=1e-4)

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from burstport.ops.precision import without_autocast
 from burstport.ops.recurrence import recurrence
+from burstport.ops.stepwise import MIN_STEP_STATES, stepwise_recurrence
 from burstport.ops.sweep import can_sweep, swept_recurrence
 
 MAX_KEPT_STATES = 2**25  # autograd keeps about six tensors of this many values
@@ -74,6 +75,8 @@ def _within_memory(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) ->
         scan, count = swept_recurrence, MAX_SWEPT_STATES // states
     elif torch.is_grad_enabled() and len(u) * states > MAX_KEPT_STATES:
         scan, count = partial(checkpoint, recurrence, use_reentrant=False), max(1, MAX_KEPT_STATES // states)
+    elif not torch.is_grad_enabled() and can_sweep(A, B, C) and len(u) * A.numel() >= MIN_STEP_STATES:
+        return stepwise_recurrence(u, delta, A, B, C)
     else:
         return recurrence(u, delta, A, B, C)
     parts = [
@@ -101,7 +104,8 @@ def _check_shapes(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> 
 
 @torch.library.custom_op("burstport::scan", mutates_args=())
 def _scan_node(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor) -> tuple[Tensor, Tensor]:
-    y, last = recurrence(u, delta, A, B, C)
+    with torch.no_grad():
+        y, last = _within_memory(u, delta, A, B, C)
     return y.contiguous(), last.contiguous()
 
 
