@@ -126,7 +126,7 @@ def _write_entry(
     weights = _stored_weights(job.program)
     with listing_missing_operators(module, examples, request), explained(job.program, target.name):
         converted = vars(target.convert(job))
-        run_once(target.name, job, untraced)
+        run_once(target.name, job, untraced, plan.simulation if plan else None)
     undelegated_layers = converted.pop("undelegated_layers")
     return Entry(
         *(artifact, inputs, outputs, golden, reference, multiply_adds, dict(conversion.lowerings_used)),

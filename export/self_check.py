@@ -1,7 +1,7 @@
 """Making sure that what cannot be exported is reported, and never becomes a wrong bundle."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -19,6 +19,7 @@ from .graph import OperatorRefused, calls, describe_origin, operator_name
 from .targets.target import ConversionJob
 
 GROSS_ERROR = 0.05  # relative; anything finer is for `verify` to judge
+GROSS_ROUNDED_ERROR = 0.5
 
 
 @contextmanager
@@ -48,32 +49,41 @@ def explained(program: GraphModule, target: str) -> Iterator[None]:
 
 def check_trace(program: GraphModule, specs: list[TensorSpec], case: Case) -> None:
     """Refuse a captured graph that does not compute what the module does on a case that it was not traced with."""
-    if name := _wrong_output(specs, run(program, [torch.tensor(array) for array in case.inputs]), case):
+    if name := _wrong_output(specs, run(program, [torch.tensor(array) for array in case.inputs]), case.outputs):
         raise BurstportError(
             f"Cannot export: the traced graph does not compute {name} as PyTorch does. The network keeps state between "
             "calls, or writes its input into a parameter. Take that state as an input, and return its new value."
         )
 
 
-def run_once(target: str, job: ConversionJob, case: Case) -> None:
-    """Refuse an artifact that does not load or run here, or that in fp32 is plainly not the network."""
+def run_once(target: str, job: ConversionJob, case: Case, simulation: GraphModule | None = None) -> None:
+    """Refuse an artifact that does not load or run here, or that is plainly not the network.
+
+    In reduced precision that means far from both PyTorch and the `simulation` of its rounding.
+    """
     if not target_runtime(target).checked_at_export:
         return
     results = find_runner(target)(job.path, thread_count(None))(case.inputs)
-    if job.precision == "fp32" and (name := _wrong_output(job.outputs, results, case)):
+    name = _wrong_output(job.outputs, results, case.outputs, GROSS_ROUNDED_ERROR if simulation else GROSS_ERROR)
+    if name and simulation:
+        simulated = run(simulation, [torch.tensor(array) for array in case.inputs])
+        name = _wrong_output(job.outputs, results, simulated, GROSS_ROUNDED_ERROR)
+    if name:
         raise BurstportError(
             f"Cannot export: {target} does not compute {name} as PyTorch does, so no bundle was written. "
             "Try another target, or export the network's parts one by one to find the cause."
         )
 
 
-def _wrong_output(specs: list[TensorSpec], results: list[np.ndarray], case: Case) -> str | None:
-    for spec, actual, expected in zip(specs, results, case.outputs, strict=True):
+def _wrong_output(
+    specs: list[TensorSpec], results: Sequence[np.ndarray], wanted: Sequence[np.ndarray], limit: float = GROSS_ERROR
+) -> str | None:
+    for spec, actual, expected in zip(specs, results, wanted, strict=True):
         if actual.shape != expected.shape:
             return spec.name
         if (
             expected.dtype.kind == "f"
-            and not _norm(np.subtract(actual, expected, dtype=float)) <= GROSS_ERROR * _norm(expected) + 1e-6
+            and not _norm(np.subtract(actual, expected, dtype=float)) <= limit * _norm(expected) + 1e-6
         ):
             return spec.name
     return None

@@ -71,6 +71,7 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
             (places - 1).sign().abs(),
             x[None].abs() ** 0.3,
             x.flip([1, 3]),
+            torch.max_pool2d(x, (4, 3), (1, 2), (0, 1)),
         )
 
     def inputs(seed):
@@ -85,6 +86,19 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
         np.testing.assert_allclose(actual, expected.detach(), atol=1e-5)
     assert {name for name, _ in undelegated(bundle)} >= {"TOPK_V2", "STABLEHLO_SCATTER"}
     assert mask[-1] == -torch.inf  # the converter clamps its constants in place
+
+
+def test_constants_beside_a_transpose_keep_their_side_and_their_shape(tmp_path):
+    def function(x, colour, grey):
+        moved = x.permute(0, 2, 3, 1)
+        swapped = 1 - colour(x), 3 / (colour(-x).abs() + 1), 2 / moved, 7 - (4 * x).long().permute(0, 2, 3, 1)
+        return *swapped, grey(x).expand(1, 3, 4, 4), grey(-x) + torch.zeros(2, 1, 1, 1)
+
+    torch.manual_seed(0)
+    network = Function(function, nn.Conv2d(4, 3, 1), nn.Conv2d(4, 1, 1))
+    bundle, x = exported(tmp_path, network, [noise(1, 4, 4, 4)], "litert", "fp32"), noise(1, 4, 4, 4, seed=1)
+    for actual, expected in zip(load(bundle)(x.numpy()), network(x), strict=True):
+        np.testing.assert_allclose(actual, expected.detach(), rtol=1e-5, atol=1e-5)
 
 
 def test_windows_between_convolutions_take_no_more_transposes_than_they_need(tmp_path):

@@ -98,6 +98,19 @@ def _plain_max(node: Node) -> Node | None:
 plain_max = Lowering("plain-max", (aten.max_pool2d.default,), _plain_max)
 
 
+def _has_uncentred_padding(node: Node) -> bool:
+    kernel, _, padding, _ = _geometry(node, 2)
+    return any(padding) and any(size != 2 * pad + 1 for size, pad in zip(kernel, padding, strict=True))
+
+
+@lowering("padded-max", aten.max_pool2d.default, when=_has_uncentred_padding)
+def padded_max(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *rest: Any) -> Tensor:
+    """LiteRT's converter can mistake such padding for SAME, and its runtime then writes past the result."""
+    return aten.max_pool2d(
+        F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2, value=-math.inf), kernel, stride, [0, 0], *rest
+    )
+
+
 def _without_indices(node: Node) -> list[Node] | None:
     if not only_first_result_used(node):
         return None

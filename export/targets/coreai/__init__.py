@@ -1,5 +1,6 @@
 """Apple's Core AI."""
 
+import math
 from collections import Counter
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +15,7 @@ from ....runtime.runners.native_log import without_native_log
 from ...graph import (
     add_call,
     add_constant,
+    arguments,
     aten,
     calls,
     dtype,
@@ -31,6 +33,7 @@ from ...quantization.observers import copy_of
 from ..accelerators import MAX_COPIES, accelerator_lowerings
 from ..target import ConversionJob, Converted, Target
 
+LONGEST_NORM = 4096
 # Core AI has no sampler, so what has no bound is looked up in rows.
 LOWERINGS = (
     deform.deform_conv_shifts(MAX_COPIES),
@@ -41,6 +44,8 @@ LOWERINGS = (
     arithmetic.truncate_first,
     pooling.unpadded_divisor,
     reductions.instance_norm,
+    # Its own kernel adds a row up in one run, and a long one's mean drifts.
+    only(reductions.layer_norm, lambda node: math.prod(arguments(node)["normalized_shape"]) > LONGEST_NORM),
     synonyms.argmin,
     synonyms.isnan,
     synonyms.tensor_remainder,

@@ -7,7 +7,7 @@ from burstport.errors import BurstportError
 
 from ....runtime.runners.litert.metadata import GPU_PRECISION, OUTPUT_SHAPES
 from ...graph import calls, describe_origin, operator_name
-from ...lowerings import Lowering, deform, lower, offsets, reductions, warp, windows
+from ...lowerings import Lowering, deform, lower, offsets, pooling, reductions, warp, windows
 from ...quantization.capabilities import QuantCapabilities
 from ...quantization.observers import copy_of
 from ...tags import is_pinned_to_fp32
@@ -27,6 +27,7 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
 LEFT_OUT = ("fuse-layouts", "fold-permute", "planar-product", "long-linear")
 LOWERINGS = (
     windows.pixel_shuffle,
+    pooling.padded_max,
     own.zero_insertion,
     own.cropped_transposed,
     own.separate_groups,
@@ -53,7 +54,8 @@ def convert(job: ConversionJob) -> Converted:
     if is_half:
         lower(program, (reductions.group_norm, reductions.instance_norm, own.scaled_layer_norm))
     own.fold_interface(program)
-    lower(program, (own.permute_of_four_axes,))  # last, since the other moves would undo it
+    # Last, since other lowerings would undo them.
+    lower(program, (own.permute_of_four_axes, own.constant_second, own.negated_broadcast))
     file = TfliteFile(*to_flatbuffer(program))
     file.keep_interface_float()
     file.mend_scatters()

@@ -10,10 +10,22 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional as F
 
-from ...graph import add_call, arguments, aten, blank, dtype, is_constant, only_first_result_used, outputs, shape, value
+from ...graph import (
+    add_call,
+    arguments,
+    aten,
+    blank,
+    dtype,
+    is_constant,
+    is_float,
+    only_first_result_used,
+    outputs,
+    shape,
+    value,
+)
 from ...lowerings import convolutions, folding, layouts, lower
 from ...lowerings.folding import RANK
-from ...lowerings.rewriting import by_formula, lowering, only
+from ...lowerings.rewriting import Lowering, by_formula, lowering, only, trace_in
 
 
 def _is_layout_change(node: Node) -> bool:
@@ -99,6 +111,39 @@ def permute_of_four_axes(x: Tensor, order: list[int]) -> Tensor:
     """The converter removes two transposes around such a reshape, if their sizes alone suggest that they cancel."""
     moved = x.reshape(1, *x.shape).permute(0, *(axis % x.dim() + 1 for axis in order))
     return moved.reshape(moved.shape[1:])
+
+
+def _has_constant_first(node: Node) -> bool:
+    return isinstance(node.args[0], Node) and is_constant(node.args[0]) and len(shape(node)) > 1 and not node.kwargs
+
+
+# The converter moves these past a transpose, and on the way swaps their operands if the first is a constant.
+constant_second = only(
+    by_formula(
+        "constant-second",
+        {
+            aten.sub.Tensor: lambda constant, x, _: x * -1 + constant,
+            aten.div.Tensor: lambda constant, x: x.maximum(constant).minimum(constant) / x,
+        },
+    ),
+    _has_constant_first,
+)
+
+
+def _negate_broadcast(node: Node) -> Node | None:
+    """The converter makes a bare broadcast of a product with ones or a sum with zeros, and loses its transpose."""
+    operands = sorted(node.all_input_nodes, key=is_constant)
+    if len(operands) != 2 or not is_constant(operands[1]) or node.kwargs or not is_float(node):
+        return None
+    neutral = int(node.target is aten.mul.Tensor)
+    if math.prod(shape(operands[0])) == math.prod(shape(node)) or not (value(operands[1]) == neutral).all():
+        return None
+    return trace_in(node, lambda x, constant: (x * torch.full_like(constant, -1)).neg(), tuple(operands))
+
+
+negated_broadcast = Lowering(
+    "negated-broadcast", (aten.mul.Tensor, aten.add.Tensor, aten.sub.Tensor), _negate_broadcast
+)
 
 
 def _has_odd_groups(node: Node) -> bool:
