@@ -23,19 +23,27 @@ GROSS_ROUNDED_ERROR = 0.5
 
 
 @contextmanager
-def explained(program: GraphModule, target: str) -> Iterator[None]:
-    """Turn a converter's failure into the module and source line of the operator that it names."""
+def explained(program: GraphModule, target: str, *, by_node_name: bool = False) -> Iterator[None]:
+    """Turn a converter's failure into the module and source line of the operator that it names.
+
+    `by_node_name` is for a converter that is given this very graph, and quotes its nodes.
+    """
     try:
         yield
     except Exception as error:
-        if isinstance(error, OSError | MemoryError) or (isinstance(error, BurstportError) and not error.__cause__):
+        if isinstance(error, OSError | MemoryError | OperatorRefused) or (
+            isinstance(error, BurstportError) and not error.__cause__
+        ):
             raise
         cause = error
         while isinstance(cause.__cause__, Exception):
             cause = cause.__cause__
         summary = describe_error(cause)
         words = set(re.findall(r"\w+", summary))
-        node = next((node for node in calls(program) if operator_name(node).split(".")[0] in words), None)
+        names = {node: node.name if by_node_name else operator_name(node).split(".")[0] for node in calls(program)}
+        node = next((node for node, name in names.items() if name in words), None)
+        if node is None and by_node_name:
+            raise
         if node is None:
             raise BurstportError(
                 f"Cannot export for {target}: {summary}. Export the network's parts one by one to find the cause, "

@@ -121,6 +121,18 @@ def test_int8_layers_at_the_ends_still_take_and_give_floats(tmp_path):
     assert worst_error(bundle, network, samples[0]) < 0.05
 
 
+def test_int8_keeps_an_infinite_mask(tmp_path):
+    def function(x, layers):
+        return layers((x + mask).softmax(1)), (x + mask < -3.3e38).float()
+
+    torch.manual_seed(0)
+    mask, x = torch.tensor([0.0, -torch.inf]).repeat(32), noise(99, 64)
+    network = Function(function, nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)))
+    bundle = exported(tmp_path, network, [x], "litert", "int8", calibration=[(x,)])
+    for actual, expected in zip(load(bundle)(x.numpy()), network(x), strict=True):
+        np.testing.assert_allclose(actual, expected.detach(), atol=0.01)
+
+
 def test_an_operator_that_it_lacks_is_refused_by_name(tmp_path):
     with pytest.raises(BurstportError, match=r"litert .* digamma in .*test_litert.py:\d+"):
         exported(tmp_path, Function(lambda x: x.exp().digamma()), [noise(4, 4)], "litert", "fp32")

@@ -58,6 +58,7 @@ def convert(job: ConversionJob) -> Converted:
     lower(program, (own.permute_of_four_axes, own.constant_second, own.negated_broadcast))
     file = TfliteFile(*to_flatbuffer(program))
     file.keep_interface_float()
+    file.restore_infinities()
     file.mend_scatters()
     suit_to_gpu(file)
     for kind, nodes in file.foreign_operators():

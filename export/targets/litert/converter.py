@@ -14,10 +14,12 @@ from burstport.patching import replaced
 from burstport.torch_internals import quantized_operators
 
 from ....runtime.runners.native_log import without_native_log
-from ...graph import add_call, add_constant, aten, calls, tidy, to_exported_program, value
+from ...graph import add_call, add_constant, aten, calls, is_constant, is_float, tidy, to_exported_program, value
 from ...lowerings.windows import resized
 from ...quantization.layers import is_dequantize, source_of
+from ...self_check import explained
 from ...tags import quantization_of
+from .tflite_file import INFINITY_STAND_IN
 
 with without_native_log():
     from litert_torch import fx_infra
@@ -31,18 +33,31 @@ def to_flatbuffer(program: GraphModule) -> tuple[bytes, dict[str, Node]]:
     """Convert `program`, and mutate it. Each tensor's name lists, between semicolons, keys of the returned nodes."""
     _unfold_weights(program)
     _separate_dequantizations(program)
+    if is_int8 := any(map(is_dequantize, calls(program))):
+        _hide_infinities(program)
     exported = to_exported_program(program)
     origins = {node.name: node for node in calls(exported.graph_module)}
     for name, node in origins.items():
         node.meta.update(nn_module_stack={name: ("", name)}, stack_trace=None)
     signature = Signature(DEFAULT_SIGNATURE_NAME, program, exported.example_inputs[0], {})
     # It would make infinite constants finite, and in place, where they may be the user's own tensors.
-    with without_native_log(), replaced(inline_consts, "_clamp_inf_values", lambda x: x):
+    keep_infinities = replaced(inline_consts, "_clamp_inf_values", lambda x: x)
+    with without_native_log(), keep_infinities, explained(exported.graph_module, "litert", by_node_name=True):
         decompositions = fx_infra.decomp.pre_convert_decomp() | {aten.topk.default: _top_k}
         exported = fx_infra.safe_run_decompositions(exported, decompositions, can_skip=False)
         exported = core._run_convert_passes(exported)
-        settings = {"quant_config": _static_qdq()} if any(map(is_dequantize, calls(program))) else {}
+        settings = {"quant_config": _static_qdq()} if is_int8 else {}
         return litert_converter.exported_programs_to_flatbuffer([exported], [signature], **settings).to_bytes(), origins
+
+
+def _hide_infinities(program: GraphModule) -> None:
+    """For int8 the converter finds a scale for every constant, used or not, and fails on an attention mask."""
+    for node in list(filter(is_constant, program.graph.nodes)):
+        if is_float(node) and value(node).isinf().any():
+            with program.graph.inserting_before(node):
+                finite = value(node).clamp(-INFINITY_STAND_IN, INFINITY_STAND_IN)
+                node.replace_all_uses_with(add_constant(program.graph, finite))
+    tidy(program)
 
 
 def _top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True, _: bool = True) -> tuple[Tensor, Tensor]:

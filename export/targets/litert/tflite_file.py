@@ -15,6 +15,7 @@ from ...graph import aten, module_name
 
 Type = schema.TensorType
 OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+INFINITY_STAND_IN = 3.0123e38  # what the converter is given for an infinite constant, where it takes none
 STABLEHLO_KERNELS = ("ADD", "AND", "GATHER", "MAXIMUM", "MINIMUM", "MULTIPLY", "PAD", "REDUCE_WINDOW", "SCATTER")
 
 
@@ -54,6 +55,14 @@ class TfliteFile:
             port.tensorIndex = floats.get(port.tensorIndex, port.tensorIndex)
         self.graph.inputs = [floats.get(index, index) for index in self.graph.inputs]
         self.graph.outputs = [floats.get(index, index) for index in self.graph.outputs]
+
+    def restore_infinities(self) -> None:
+        for tensor in self.graph.tensors:
+            buffer = self.model.buffers[tensor.buffer]
+            if tensor.type == Type.FLOAT32 and buffer.data is not None:
+                values = np.frombuffer(buffer.data, np.float32)
+                if (hidden := np.abs(values) == np.float32(INFINITY_STAND_IN)).any():
+                    buffer.data = np.where(hidden, np.copysign(np.inf, values), values).view(np.uint8)
 
     def separate_outputs(self) -> None:
         """Copy an output that is an input, a constant or another output. `CompiledModel` would leave it unwritten."""
