@@ -72,6 +72,8 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
             x[None].abs() ** 0.3,
             x.flip([1, 3]),
             torch.max_pool2d(x, (4, 3), (1, 2), (0, 1)),
+            torch.max_pool2d(x, 2, 2, ceil_mode=True),
+            nn.functional.avg_pool2d(x, 3, 1, (0, 1), count_include_pad=False),
         )
 
     def inputs(seed):

@@ -28,6 +28,10 @@ def _overhangs(node: Node) -> list[int]:
     return [(count - 1) * step + (size - 1) * gap + 1 - side - 2 * pad for side, count, size, step, pad, gap in sides]
 
 
+def _pad_widths(padding: list[int], overhangs: list[int]) -> list[int]:
+    return [padding[1], padding[1] + max(0, overhangs[1]), padding[0], padding[0] + max(0, overhangs[0])]
+
+
 def _pictures(x: Tensor) -> Tensor:
     return x if x.dim() == 4 else x[None]
 
@@ -41,7 +45,7 @@ def _plain_average(node: Node) -> Node | None:
         return None
 
     def over_zeros(x: Tensor) -> Tensor:
-        x = F.pad(x, [padding[1], padding[1] + max(0, overhangs[1]), padding[0], padding[0] + max(0, overhangs[0])])
+        x = F.pad(x, _pad_widths(padding, overhangs))
         return x[..., :: stride[0], :: stride[1]] if kernel == [1, 1] else F.avg_pool2d(x, kernel, stride)
 
     ones = torch.ones(1, 1, *shape(x)[-2:])
@@ -83,8 +87,7 @@ def _plain_max(node: Node) -> Node | None:
         return None
 
     def by_slices(x: Tensor) -> Tensor:
-        widths = [padding[1], padding[1] + max(0, overhangs[1]), padding[0], padding[0] + max(0, overhangs[0])]
-        x = F.pad(x, widths, value=-math.inf)
+        x = F.pad(x, _pad_widths(padding, overhangs), value=-math.inf)
         for axis in (-2, -1):
             span = (shape(node)[axis] - 1) * stride[axis] + 1
             starts = range(0, kernel[axis] * dilation[axis], dilation[axis])
@@ -98,17 +101,20 @@ def _plain_max(node: Node) -> Node | None:
 plain_max = Lowering("plain-max", (aten.max_pool2d.default,), _plain_max)
 
 
-def _has_uncentred_padding(node: Node) -> bool:
-    kernel, _, padding, _ = _geometry(node, 2)
-    return any(padding) and any(size != 2 * pad + 1 for size, pad in zip(kernel, padding, strict=True))
+def _padded_max(node: Node) -> Node | None:
+    """LiteRT's converter takes SAME on one axis and VALID on the other for SAME, and its runtime then overruns."""
+    (kernel, stride, padding, dilation), overhangs = _geometry(node, 2), _overhangs(node)
+    is_centred = all(size == 2 * pad + 1 for size, pad in zip(kernel, padding, strict=True))
+    if max(overhangs) <= 0 and (is_centred or not any(padding)):
+        return None
+
+    def padded(x: Tensor) -> Tensor:
+        return aten.max_pool2d(F.pad(x, _pad_widths(padding, overhangs), value=-math.inf), kernel, stride, 0, dilation)
+
+    return trace_in(node, padded, node.args[:1])
 
 
-@lowering("padded-max", aten.max_pool2d.default, when=_has_uncentred_padding)
-def padded_max(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *rest: Any) -> Tensor:
-    """LiteRT's converter can mistake such padding for SAME, and its runtime then writes past the result."""
-    return aten.max_pool2d(
-        F.pad(x, [padding[-1]] * 2 + [padding[0]] * 2, value=-math.inf), kernel, stride, [0, 0], *rest
-    )
+padded_max = Lowering("padded-max", (aten.max_pool2d.default,), _padded_max)
 
 
 def _without_indices(node: Node) -> list[Node] | None:

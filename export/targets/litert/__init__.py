@@ -28,6 +28,7 @@ LEFT_OUT = ("fuse-layouts", "fold-permute", "planar-product", "long-linear")
 LOWERINGS = (
     windows.pixel_shuffle,
     pooling.padded_max,
+    pooling.unpadded_divisor,
     own.zero_insertion,
     own.cropped_transposed,
     own.separate_groups,
