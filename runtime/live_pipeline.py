@@ -1,6 +1,6 @@
 """From a Live or Motion Photo to one of its moments, at the cover's size and quality."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from burstport.host_step import HostStep
 from burstport.imaging import Size, ordered_dither, resize, size_of, to_bytes, to_unit
 from burstport.live import strength
 from burstport.live.baselines import bicubic_with_best_colour
-from burstport.live.choice import Choice, choose_frames
+from burstport.live.choice import Choice, choose_frames, nearest_in_time
 from burstport.live.contact_sheet import contact_sheet
 from burstport.live.host_steps import registered_steps, unregistered_steps
 from burstport.live.limiter import limit_change
@@ -100,19 +100,24 @@ class LivePipeline(Pipeline["LivePhoto"]):
         )
 
     def job_for_files(self, engine: Engine, live: LivePhoto, choice: Choice) -> LiveJob:
-        moment = prepare_live_photo(engine["survey"], live, choice, gated=self.description.gated)
+        moment = self.moment_at(engine, live, choice.target, choice.anchor)
         note = f"The cover served {moment.served:.0%} of the picture. The rest is from the video alone."
         if moment.likeness < MIN_LIKENESS:
             note = "The cover shows something other than the video, so the photo is made from the video alone."
-        job = self.job_for_moment(engine, moment)
+        covers_own = partial(self.moment_at, engine, live, choice.anchor, choice.anchor)
+        job = self.job_for_moment(engine, moment, None if choice.target == choice.anchor else covers_own)
         return replace(job, notes=(note,) if self.description.gated else (note, UNGATED))
 
     def job_for_arrays(self, engine: Engine, frames: np.ndarray, cover: np.ndarray) -> LiveJob:
         """`frames` and `cover` are uint8 RGB, and the middle frame is the target."""
         return self.job_for_moment(engine, prepare_clip(engine["survey"], frames, cover, gated=self.description.gated))
 
-    def job_for_moment(self, engine: Engine, moment: Moment) -> LiveJob:
-        return self.job_at_strength(moment, self.unguided_strength(engine, moment))
+    def moment_at(self, engine: Engine, live: LivePhoto, target: int, anchor: int) -> Moment:
+        choice = Choice(target, nearest_in_time(live.video.times, target), anchor)
+        return prepare_live_photo(engine["survey"], live, choice, gated=self.description.gated)
+
+    def job_for_moment(self, engine: Engine, moment: Moment, covers_own: Callable[[], Moment] | None = None) -> LiveJob:
+        return self.job_at_strength(moment, self.unguided_strength(engine, moment, covers_own))
 
     def enhance(
         self, engine: Engine, job: LiveJob, dtype: type, options: RunOptions, progress: Progress | None
@@ -150,8 +155,13 @@ class LivePipeline(Pipeline["LivePhoto"]):
     def host_steps(self) -> dict[str, HostStep]:
         return registered_steps(gated=self.description.gated)
 
-    def unguided_strength(self, engine: Engine, moment: Moment) -> float:
-        """The share of the network's change to keep where the cover is no help. It runs a few tiles without it."""
+    def unguided_strength(
+        self, engine: Engine, moment: Moment, covers_own: Callable[[], Moment] | None = None
+    ) -> float:
+        """The share of the network's change to keep where the cover is no help. It runs a few tiles without it.
+
+        A moment that the cover serves nowhere takes the strength of `covers_own`, the frame taken with the cover.
+        """
         # A video as large as its cover has lost nothing to reduction, so sharpening it unguided would only add halos.
         most = float(np.clip(2 * (moment.size[0] / len(moment.frame) - 1), 0, 1))
         if not (most and self.description.gated):
@@ -163,6 +173,8 @@ class LivePipeline(Pipeline["LivePhoto"]):
             return tuple(map(tile.trim, (image[0] - frame[0], detail[0], resize(trust[0, 0], size_of(frame[0, 0])))))
 
         served = [region for region in strength.regions(moment.size) if strength.is_served(moment, region)]
+        if not served and covers_own and moment.likeness >= MIN_LIKENESS:
+            return self.unguided_strength(engine, covers_own())
         return min(most, strength.measure_strength(map(trial, self._trial_tiles(moment.size, served))))
 
     def tile_count(self, height: int, width: int) -> int:

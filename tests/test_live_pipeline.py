@@ -104,16 +104,18 @@ def test_a_full_size_video_is_not_sharpened_where_the_cover_is_no_help(engine):
 
 
 def test_a_change_is_kept_as_far_as_the_cover_bears_it_out(engine, still_clip):
-    def strength(moment, excess):
+    def strength(moment, excess, covers_own=None):
         def forward(frame, *others):
             return [frame + excess * (engine["forward"](frame, *others)[0] - frame)]
 
-        return pipeline_for(engine.description).unguided_strength({"forward": forward}, moment)
+        return pipeline_for(engine.description).unguided_strength({"forward": forward}, moment, covers_own)
 
     moment = prepare_clip(engine["survey"], still_clip.frames, still_clip.cover)
     assert (strength(moment, 0.5), strength(moment, -1)) == (1, 0)
     assert 0.1 < strength(moment, 8) == pytest.approx(2 * strength(moment, 16), rel=1e-3)
-    assert strength(replace(moment, trust=0 * moment.trust), 8) == UNMEASURED
+    unserved = replace(moment, trust=0 * moment.trust)
+    assert strength(unserved, 8) == strength(unserved, 8, lambda: unserved) == UNMEASURED
+    assert strength(unserved, 8, lambda: moment) == strength(moment, 8)
 
 
 def test_the_order_of_matches_does_not_matter_and_they_find_a_far_cover(engine):

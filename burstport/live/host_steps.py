@@ -83,7 +83,11 @@ def registered_steps(*, gated: bool) -> dict[str, HostStep]:
         )
         steps["limit_frame"] = _step(
             dict(
-                cell=limiter.CELL, window=limiter.WINDOW, bands=list(map(list, limiter.BANDS)), gain=limiter.FRAME_GAIN
+                cell=limiter.CELL,
+                window=limiter.WINDOW,
+                bands=list(map(list, limiter.BANDS)),
+                gain=limiter.FRAME_GAIN,
+                passes=limiter.FRAME_PASSES,
             ),
             dict(frame=frame, plain=plain, registered_cover=seen.picture, size=made.size),
             dict(limits=made.limits, frame=made.frame),

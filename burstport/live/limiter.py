@@ -12,13 +12,14 @@ from burstport.imaging import Size, blur, luma, ramp, reduced, resize, size_of
 
 CELL = 8
 WINDOW = 5  # cells
-SMOOTH, TEXTURED = 2.2, 3.0  # levels
+SMOOTH, TEXTURED = 3.0, 4.0  # levels
 FAINTEST = 0.3  # levels
 FRAME_GAIN, PHOTO_GAIN = 1.06, 1.13  # over the video's contrast
 UNLIMITED = 100.0  # levels
 MAX_CUT = 4.0  # levels, so that a cut never softens a real edge beside a smooth surface
 BAND_RESPONSE = 0.7  # about the share of a band that subtracting it once takes out
 SHADING_SIGMA = 12
+FRAME_PASSES = 3  # a cut that is narrower than its band takes out less than BAND_RESPONSE
 
 
 class Band(NamedTuple):
@@ -56,6 +57,12 @@ def contrast_limits(plain: np.ndarray, cover: np.ndarray, size: Size) -> np.ndar
 
 def limit_frame(frame: np.ndarray, limits: np.ndarray, size: Size) -> np.ndarray:
     """The colour-matched frame, less what a steep colour map has added to each band."""
+    for _ in range(FRAME_PASSES):
+        frame = np.clip(frame - _excess(frame, limits, size), 0, 1)
+    return frame
+
+
+def _excess(frame: np.ndarray, limits: np.ndarray, size: Size) -> np.ndarray:
     cut = np.zeros_like(frame)
     for index, band in enumerate(BANDS):
         structure = band.of(frame, size)
@@ -63,7 +70,7 @@ def limit_frame(frame: np.ndarray, limits: np.ndarray, size: Size) -> np.ndarray
         kept = _in_every_window(FRAME_GAIN * limits[..., index] / (contrast + 1e-3))
         share = resize((1 - kept) / (255 * BAND_RESPONSE), size_of(structure))[..., None]
         cut += np.atleast_3d(resize(structure.clip(-MAX_CUT, MAX_CUT) * share, size_of(frame)))
-    return np.clip(frame - cut, 0, 1)
+    return cut
 
 
 def limit_change(frame: np.ndarray, change: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -101,8 +108,8 @@ def _box(plane: np.ndarray, side: int) -> np.ndarray:
 
 
 def _in_every_window(share: np.ndarray) -> np.ndarray:
-    """A smooth share, at most 1, that is about the least of those for the windows that hold each cell."""
-    return blur(cv2.erode(np.minimum(share, 1), _square(WINDOW)), 0.7)
+    """A smooth share, at most 1, that is about the least of those for the windows that hold each cell or border on it."""
+    return blur(cv2.erode(np.minimum(share, 1), _square(WINDOW + 2)), 0.7)
 
 
 def _square(side: int) -> np.ndarray:

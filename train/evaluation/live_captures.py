@@ -15,8 +15,8 @@ import numpy as np
 from burstport.errors import BurstportError
 from burstport.imaging import blur, luma, pixel_grid, resize, sample, size_of, to_bytes, to_unit
 from burstport.live.blemishes import find_blemishes
-from burstport.live.choice import Choice, choose_frames, nearest_in_time
-from burstport.live.moment import Moment, prepare_live_photo
+from burstport.live.choice import choose_frames
+from burstport.live.moment import Moment
 from burstport.media.folders import list_files, live_photos
 from burstport.media.live_container import VIDEO_SUFFIXES
 
@@ -64,22 +64,18 @@ def score_captures(engine: Engine, paths: Iterable[Path], judge: Judge) -> dict[
 def _score_capture(engine: Engine, live: LivePhoto, judge: Judge, board: Scoreboard) -> dict[str, Any]:
     pipeline, times = LivePipeline.for_engine(engine), live.video.times
     default, last = choose_frames(live, None), len(times) - 1
-
-    def moment_at(index: int) -> Moment:
-        choice = Choice(index, nearest_in_time(times, index), default.anchor)
-        return prepare_live_photo(engine["survey"], live, choice, gated=pipeline.description.gated)
-
-    moments = []
+    covers_own, moments = pipeline.moment_at(engine, live, default.anchor, default.anchor), []
     chosen = {"first": 0, "early": last // 4, "default": default.target, "late": 3 * last // 4, "last": last}
     for name, index in () if judge.quick else chosen.items():
-        moment = moment_at(index)
-        result = pipeline.enhance(engine, pipeline.job_for_moment(engine, moment), np.uint8, RunOptions(), None)
+        moment = pipeline.moment_at(engine, live, index, default.anchor)
+        job = pipeline.job_for_moment(engine, moment, lambda: covers_own)
+        result = pipeline.enhance(engine, job, np.uint8, RunOptions(), None)
         found = find_blemishes(
             result, resize(live.frame(index), moment.size, cv2.INTER_CUBIC), registered_cover(moment)
         )
         moments.append({"moment": name, "seconds": float(times[index]), "served": moment.served} | found._asdict())
 
-    scores = score_covers_frame(engine, moment_at(default.anchor), live.frame(default.anchor), judge)
+    scores = score_covers_frame(engine, covers_own, live.frame(default.anchor), judge)
     if not scores:
         log.warning("%s has no PSNR: its cover is lit differently or shows something else.", live.sources[0].name)
         return {"moments": moments}
