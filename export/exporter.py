@@ -19,6 +19,7 @@ from ..runtime.parity.reference import save_reference
 from ..runtime.pipeline import pipeline_for
 from .capture import capture
 from .conversion import Conversion, converter_settings
+from .converter_errors import explained
 from .cost import total_multiply_adds
 from .cuda_packages import substituted
 from .destination import whole_bundle
@@ -31,7 +32,7 @@ from .missing_operators import listing_missing_operators
 from .quantization.calibration import Calibration, Sample, gather_samples
 from .quantization.layers import is_learned
 from .request import ExportRequest, check_request
-from .self_check import check_trace, explained, run_once
+from .self_check import check_trace, run_once
 from .subject import Subject, describe
 
 

@@ -66,6 +66,7 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
         return (
             padded(x).clamp(0, 1),
             dilated(x),
+            nn.functional.conv_transpose2d(x, padded.weight[:, :, :1], None, 3, 2),
             *lookups,
             (x + mask).nan_to_num(neginf=3),
             (places - 1).sign().abs(),

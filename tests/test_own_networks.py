@@ -16,8 +16,8 @@ from torch.fx.immutable_collections import immutable_dict
 
 from burstport.errors import BurstportError
 from burstport.export import export
+from burstport.export.converter_errors import explained
 from burstport.export.eager import run
-from burstport.export.self_check import explained
 from burstport.export.targets import xnnpack
 from burstport.runtime import load, verify
 

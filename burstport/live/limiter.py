@@ -108,7 +108,7 @@ def _box(plane: np.ndarray, side: int) -> np.ndarray:
 
 
 def _in_every_window(share: np.ndarray) -> np.ndarray:
-    """A smooth share, at most 1, that is about the least of those for the windows that hold each cell or border on it."""
+    """A smooth share, at most 1, that is about the least of those for the windows that hold or touch each cell."""
     return blur(cv2.erode(np.minimum(share, 1), _square(WINDOW + 2)), 0.7)
 
 

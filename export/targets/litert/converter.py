@@ -14,10 +14,10 @@ from burstport.patching import replaced
 from burstport.torch_internals import quantized_operators
 
 from ....runtime.runners.native_log import without_native_log
+from ...converter_errors import explained
 from ...graph import add_call, add_constant, aten, calls, is_constant, is_float, tidy, to_exported_program, value
 from ...lowerings.windows import resized
 from ...quantization.layers import is_dequantize, source_of
-from ...self_check import explained
 from ...tags import quantization_of
 from .tflite_file import INFINITY_STAND_IN
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -173,13 +174,15 @@ zero_insertion = lowering("zero-insertion", aten.convolution.default, when=_is_s
 )
 
 
-def _has_output_padding(node: Node) -> bool:
-    return arguments(node)["transposed"] and any(arguments(node)["output_padding"])
+def _has_odd_padding(node: Node) -> bool:
+    given = arguments(node)
+    crops_past_kernel = any(map(operator.ge, given["padding"], shape(given["weight"])[2:], strict=False))
+    return given["transposed"] and (any(given["output_padding"]) or crops_past_kernel)
 
 
-@lowering("cropped-transposed", aten.convolution.default, when=_has_output_padding)
+@lowering("cropped-transposed", aten.convolution.default, when=_has_odd_padding)
 def cropped_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    """The converter fills a transposed convolution's output padding with zeros, where PyTorch computes it."""
+    """The converter fills output padding with zeros, where PyTorch computes it, and refuses padding past the kernel."""
     stride, padding, dilation, _, extra, groups = settings
     zeros = [0] * len(stride)
     whole = torch.convolution(x, weight, bias, stride, zeros, dilation, True, zeros, groups)
