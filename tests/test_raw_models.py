@@ -12,7 +12,9 @@ from burstport.burst.statistics import burst_statistics
 from burstport.errors import BurstportError
 from burstport.export.capture import capture
 from burstport.export.cost import total_multiply_adds
+from burstport.export.golden import SCENES
 from burstport.export.graph import DEFORM_CONV, SCAN, calls
+from burstport.export.quantization.half import HEADROOM, MAX_FP16
 from burstport.export.tile_size import with_tile
 from burstport.models import MODELS, build_model, load_model, mfsr_gan, save_weights
 from burstport.models.blocks.bayer import Demosaic
@@ -181,3 +183,16 @@ def test_bad_weights_are_refused_by_cause(tmp_path):
         with pytest.raises(BurstportError, match=causes[path.stem]):
             load_model("mfsr-gan:tiny", path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("model", ["mfsr-gan", "mca-ssm"])
+def test_no_layer_of_the_shipped_weights_comes_near_the_range_of_fp16(model):
+    """Training lets a value grow freely before a norm, and an accelerator would then need fp32 for it."""
+    with_tile(network := load_model(model), 64)
+    peaks = []
+    for layer in network.modules():
+        layer.register_forward_hook(lambda _, __, y: peaks.append(y.abs().max()) if torch.is_tensor(y) else None)
+    with torch.no_grad():
+        for scene in SCENES.values():
+            network(*network.entry_points()["forward"].make_inputs(scene))
+    assert max(peaks) * HEADROOM < MAX_FP16
