@@ -84,6 +84,13 @@ def cached_type_hints() -> AbstractContextManager[None]:
     return replaced(_dataclass, "get_type_hints", functools.cache(_dataclass.get_type_hints))
 
 
+def cached_dim_orders() -> AbstractContextManager[None]:
+    """ExecuTorch defines a class each time that it sorts a tensor's strides."""
+    from executorch.exir import tensor
+
+    return replaced(tensor, "dim_order_from_stride", functools.cache(tensor.dim_order_from_stride))
+
+
 @contextmanager
 def without_vulkan_graph_patterns() -> Iterator[None]:
     """Stop the Vulkan converter from looking for the patterns that it defines by example graphs.

@@ -4,9 +4,9 @@ Each function imports what it needs when it is called: importing this module doe
 `aten._softmax` are not private, despite their names. They belong to the Core ATen operator set.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from burstport.patching import replaced
@@ -121,7 +121,38 @@ def onnx_preparation(prepared: Callable[[Any], ExportedProgram]) -> AbstractCont
     return replaced(_core, name, lambda _, registry: prepared(partial(stock, registry=registry)))
 
 
-def compiling_graphs_lazily() -> AbstractContextManager[None]:
+@contextmanager
+def tracing_leanly() -> Iterator[None]:
+    """Skip what PyTorch does for every trace, and no converter needs: stack traces, and a new search for operators."""
+    from torch._export import utils
+
+    with (
+        recording_stack_traces(False),
+        replaced(utils, "_materialize_cpp_cia_ops", cache(utils._materialize_cpp_cia_ops)),
+        _compiling_graphs_lazily(),
+    ):
+        yield
+
+
+def recording_stack_traces(record: bool) -> AbstractContextManager[None]:
+    from torch.fx import config
+
+    return replaced(config, "do_not_emit_stack_traces", not record)
+
+
+@contextmanager
+def frozen_signature(program: ExportedProgram) -> Iterator[None]:
+    """List `program`'s constants once. PyTorch lists them again for each question about a node."""
+    signature = program.graph_signature
+    with ExitStack() as stack:
+        for name in ("inputs_to_parameters", "inputs_to_buffers", "inputs_to_lifted_tensor_constants"):
+            stock, known = getattr(type(signature), name), getattr(signature, name)
+            getter = property(lambda self, stock=stock, known=known: known if self is signature else stock.fget(self))
+            stack.enter_context(replaced(type(signature), name, getter))
+        yield
+
+
+def _compiling_graphs_lazily() -> AbstractContextManager[None]:
     """Let a `GraphModule` write its Python code when it is called. Converters ask for that after every small edit."""
     from torch.fx import GraphModule
     from torch.fx.graph import CodeGen

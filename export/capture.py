@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from burstport.errors import BurstportError, describe_error
-from burstport.torch_internals import is_control_flow, tree_leaves
+from burstport.torch_internals import is_control_flow, recording_stack_traces, tree_leaves
 
 from . import blockers
 from .blockers import Blocker, Refusal, is_users_file, locate, source_line
@@ -98,7 +98,7 @@ def _trace(module: nn.Module, inputs: Sequence[Tensor], replay: Replay) -> Expor
 
         hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
         hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        with torch.fx.traceback.preserve_node_meta():  # the source lines
+        with torch.fx.traceback.preserve_node_meta(), recording_stack_traces(True):  # the source lines
             exported = torch.export.export(module, tuple(inputs), strict=False)
     return exported.run_decompositions(decompositions())
 

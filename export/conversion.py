@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 
 from burstport.allocator import keeping_freed_memory
 from burstport.bundle import TensorSpec, is_forward
+from burstport.torch_internals import tracing_leanly
 from burstport.vectors import Case
 
 from .bounds import mark_reach
@@ -75,7 +76,7 @@ def converter_settings() -> Iterator[None]:
     logging.disable(max(log_level, logging.WARNING))
     gc.set_threshold(200_000, 20, 20)
     try:
-        with warnings.catch_warnings(action="ignore"), keeping_freed_memory():
+        with warnings.catch_warnings(action="ignore"), keeping_freed_memory(), tracing_leanly():
             yield
     finally:
         logging.disable(log_level)

@@ -27,8 +27,9 @@ class SideBySide(nn.Module):
 def random_layer(draw):
     groups = draw.choice([1, 1, 2])
     inputs, outputs, padding = groups * draw.randint(2, 5), groups * draw.randint(1, 5), draw.choices([0, 1, 1], k=2)
-    layer = nn.Conv2d(inputs, outputs, 3, padding=padding, groups=groups, bias=draw.random() < 0.7)
-    sides = [draw.choice([3 - 2 * pad, draw.randint(3, 12), draw.randint(13, 40)]) for pad in padding]
+    side = draw.choice([2, 3])
+    layer = nn.Conv2d(inputs, outputs, side, padding=padding, groups=groups, bias=draw.random() < 0.7)
+    sides = [draw.choice([max(1, side - 2 * pad), draw.randint(3, 12), draw.randint(13, 40)]) for pad in padding]
     after = draw.choice([nn.Identity(), nn.ReLU(), nn.Hardtanh(-0.3, 0.2), nn.LeakyReLU()])
     return nn.Sequential(layer, after), torch.randn(draw.randint(1, 2), inputs, *sides)
 
@@ -40,9 +41,9 @@ def test_any_size_is_exact(tmp_path, monkeypatch, form, strip_values):
     monkeypatch.setattr(xnnpack_winograd, "MIN_TILES_PER_CHANNEL", 1)
     torch.manual_seed(0)
     draw = random.Random(f"{form} {strip_values}")
-    layers, inputs = zip(*(random_layer(draw) for _ in range(12)), strict=True)
+    layers, inputs = zip(*(random_layer(draw) for _ in range(20)), strict=True)
     bundle = export(SideBySide(layers), inputs, tmp_path / "bundle", conv=form)
-    assert (bundle.entry("forward").lowerings[form], bundle.entry("forward").outside_delegate) == (12, [])
+    assert (bundle.entry("forward").lowerings[form], bundle.entry("forward").outside_delegate) == (20, [])
     assert relative_error(load(bundle)(*(x.numpy() for x in inputs)), in_float64(SideBySide(layers), inputs)) < 1e-5
 
 
@@ -68,13 +69,15 @@ def test_a_dense_block_transforms_each_feature_once(tmp_path, monkeypatch, form)
     [
         (nn.Conv2d(128, 128, 3, padding=1), 64, {"winograd-2d"}),
         (nn.Conv2d(32, 32, 3, padding=1), 96, {"winograd-1d"}),
+        (nn.Conv2d(48, 96, 2, padding=1), 96, {"winograd-2d"}),
+        (nn.Conv2d(32, 32, 2), 96, set()),
         (nn.Conv2d(3, 64, 3, padding=1), 96, set()),
         (nn.Conv2d(512, 512, 3, padding=1), 3, set()),
         (nn.Conv2d(128, 128, 3, padding=1, stride=2), 64, set()),
         (nn.Conv2d(128, 128, 3, padding=2, dilation=2), 64, set()),
         (nn.Conv2d(128, 128, 3, padding=1, groups=128), 64, set()),
     ],
-    ids=["wide", "narrow", "few inputs", "few pixels", "strided", "dilated", "depthwise"],
+    ids=["wide", "narrow", "2×2", "narrow 2×2", "few inputs", "few pixels", "strided", "dilated", "depthwise"],
 )
 def test_the_form_is_chosen_by_layer(layer, side, expected):
     _, used = lowered(layer, (torch.zeros(1, layer.in_channels, side, side),))

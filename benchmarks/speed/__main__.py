@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--targets", nargs="+", default=["executorch", "onnx"], choices=list(SUFFIXES))
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument(
-        "--measure", nargs="*", default=["time"], choices=["time", "arm"], help="with none, only export"
+        "--measure", nargs="*", default=["time"], choices=["time", "arm", "arm-quick"], help="with none, only export"
     )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the exports, and reuse them")
@@ -53,8 +53,8 @@ def measure(contest: Contest, options: argparse.Namespace) -> Row:
     contest.peer_artifacts(options.peers)
     if "time" in options.measure:
         contest.time(row, options.threads, options.peers)
-    if "arm" in options.measure and contest.target == "executorch":
-        contest.count(row)
+    if {"arm", "arm-quick"} & set(options.measure) and contest.target == "executorch":
+        contest.count(row, quick="arm" not in options.measure)
     return row
 
 

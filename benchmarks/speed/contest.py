@@ -87,10 +87,11 @@ class Contest:
                 contenders[name] = partial(PEERS[name].load(converted, threads), self.arrays)
         row.ms |= medians(contenders)
 
-    def count(self, row: Row) -> None:
+    def count(self, row: Row, *, quick: bool) -> None:
         for maker, path in self.artifacts().items():
-            row.instructions[maker], outputs = count_instructions(path, self.arrays)
-            self._check(maker, outputs[0])
+            row.instructions[maker], outputs = count_instructions(path, self.arrays, quick=quick)
+            if not quick:
+                self._check(maker, outputs[0])
 
     def _peer_is_right(self, name: str, path: Path) -> bool:
         """Try it in a copy of this process, since ncnn can crash on a graph that its converter got wrong."""

@@ -1,7 +1,7 @@
-"""Choosing the 3×3 convolutions that Winograd's method makes faster. The XNNPACK converter writes them out.
+"""Choosing the 3×3 and 2×2 convolutions that Winograd's method makes faster. The XNNPACK converter writes them out.
 
-The method makes 4 results along an axis from 6 products, where direct convolution takes 12. On both axes it needs a
-quarter of the multiplications, and on one a half, but each axis costs passes over the input and the output.
+With 3 taps, the method makes 4 results along an axis from 6 products, where direct convolution takes 12. With 2 taps it
+makes 3 from 4, and not 6. Each axis that it is applied to costs passes over the input and the output.
 """
 
 import math
@@ -17,56 +17,76 @@ from ..tags import float_type_of, quantization_of, tag
 from .rewriting import Lowering
 from .windows import per_axis
 
-TILE, POINTS = 4, 6
-# F(4, 3) at the points 0, 1, −1, 2, −2 and ∞ (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks").
-WEIGHT_TRANSFORM = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-OPERATORS = (1, 22, 178)  # XNNPACK's, for a layer with 0, 1 or 2 axes transformed
 COPY_SHARE = 0.3  # of the cost of transforming an input, for copying one that another layer has transformed
 MIN_GAIN = 1.15  # less is not worth the larger weights
 
 
 @dataclass(frozen=True)
+class Method:
+    """F(tile, taps), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"."""
+
+    tile: int
+    weight_transform: np.ndarray  # (points, taps)
+    operators: tuple[int, int, int]  # XNNPACK's, for a layer with 0, 1 or 2 axes transformed
+
+
+METHODS = {  # by the number of taps. The points are 0, 1, −1, for 3 taps also 2 and −2, and ∞.
+    3: Method(
+        4, np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24, (1, 22, 178)
+    ),
+    2: Method(3, np.array([[2, 0], [1, 1], [1, -1], [0, 2]]) / 2, (1, 15, 63)),
+}
+
+
+@dataclass(frozen=True)
 class Costs:
-    """What a processor spends on each part of a layer. The tuples go by the number of axes transformed."""
+    """What a processor spends on each part of a layer. The tables go by its taps, then by the axes transformed."""
 
     multiply_add: float
-    input_value: tuple[float, float, float]
-    output_value: tuple[float, float, float]
+    input_value: dict[int, tuple[float, float, float]]
+    output_value: dict[int, tuple[float, float, float]]
     weight: float  # to fetch one
     operator: float  # to start one
     block: tuple[int, int]  # the pixels and output channels that the matrix kernel makes at once
 
     def of(self, layer: Node, axes: int) -> float:
         (batch, outputs, *sides), weight = shape(layer), shape(layer.args[1])
-        tiles = [math.ceil(side / TILE) if at < axes else side for at, side in enumerate(sides)]
+        taps = weight[-1]
+        method = METHODS[taps]
+        tiles = [math.ceil(side / method.tile) if at < axes else side for at, side in enumerate(sides)]
         groups = arguments(layer)["groups"]
         needed = batch * math.prod(tiles), outputs // groups
         rows, columns = (math.ceil(count / step) * step for count, step in zip(needed, self.block, strict=True))
-        weights = groups * columns * math.prod(weight[1:]) * (POINTS // 3) ** axes
+        weights = groups * columns * math.prod(weight[1:]) * (len(method.weight_transform) / taps) ** axes
         parts, channels = input_parts(layer), shape(layer.args[0])[1]
         shared = sum(shape(part)[1] for part in parts if _is_transformed(part, layer)) if len(parts) > 1 else 0
-        moved = (channels - (1 - COPY_SHARE) * shared) * self.input_value[axes] + outputs * self.output_value[axes]
+        moved = (channels - (1 - COPY_SHARE) * shared) * self.input_value[taps][axes]
+        moved += outputs * self.output_value[taps][axes]
         return (
             weights * (rows * self.multiply_add + self.weight)
-            + batch * math.prod(tiles) * TILE**axes * moved
-            + OPERATORS[axes] * self.operator
+            + batch * math.prod(tiles) * method.tile**axes * moved
+            + method.operators[axes] * self.operator
         )
 
 
-# Fitted to layers of 32 to 128 channels: instructions on a Cortex-A76, and nanoseconds on a Zen 5.
-ARM = Costs(0.311, (0, 5.5, 14), (8.7, 13, 18), 0, 3000, (6, 8))
-X86 = Costs(0.008, (0, 0.5, 1.2), (0.3, 0.85, 1.5), 0.1, 400, (7, 16))
+# Fitted to layers of 32 to 128 channels: instructions on a Cortex-A76, and nanoseconds on a Zen 5, for 3 taps only.
+ARM = Costs(0.311, {3: (0, 5.5, 14), 2: (0, 6, 13)}, {3: (8.7, 13, 18), 2: (8.7, 12.5, 15)}, 0, 3000, (6, 8))
+X86 = Costs(0.008, {3: (0, 0.5, 1.2)}, {3: (0.3, 0.85, 1.5)}, 0.1, 400, (7, 16))
 
 
 def can_transform(node: Node) -> bool:
-    """Only in fp32: the transforms magnify rounding errors about tenfold."""
+    """Only in fp32: the transforms magnify rounding errors up to tenfold."""
     given = arguments(node)
-    if shape(given["weight"])[2:] != (3, 3) or shape(given["weight"])[1] == 1 or given["transposed"]:
+    if not _has_method(shape(given["weight"])) or shape(given["weight"])[1] == 1 or given["transposed"]:
         return False
     stride, dilation, padding = (set(per_axis(given[name], 2)) for name in ("stride", "dilation", "padding"))
     is_fixed = all(x is None or is_constant(x) for x in (given["weight"], given["bias"]))
     is_fp32 = dtype(node) == torch.float32 and float_type_of(node) == "fp32" and not quantization_of(node)
     return stride == dilation == {1} and padding <= {0, 1} and is_fixed and is_fp32
+
+
+def _has_method(weight: tuple[int, ...]) -> bool:
+    return len(weight) == 4 and weight[2] == weight[3] and weight[3] in METHODS
 
 
 def fastest_axes(node: Node) -> int:
@@ -75,7 +95,8 @@ def fastest_axes(node: Node) -> int:
     def share(axes: int, costs: Costs) -> float:
         return costs.of(node, axes) / costs.of(node, 0)
 
-    times = {axes: (2 * share(axes, ARM) + share(axes, X86)) / 3 for axes in (1, 2) if share(axes, X86) <= 1}
+    other = X86 if shape(node.args[1])[-1] in X86.input_value else ARM
+    times = {axes: (2 * share(axes, ARM) + share(axes, other)) / 3 for axes in (1, 2) if share(axes, other) <= 1}
     return min((axes for axes in times if times[axes] * MIN_GAIN < 1), key=times.__getitem__, default=0)
 
 
@@ -120,11 +141,12 @@ def _is_transformed(tensor: Node, before: Node) -> bool:
 
 
 def transform_weights(weight: np.ndarray, axes: int) -> np.ndarray:
-    """From (outputs, inputs, 3, 3) to an OHWI kernel for each point: 6 that are 1×3, or 6×6 that are 1×1."""
+    """From OIHW to an OHWI kernel for each point: one row high with one axis transformed, and 1×1 with both."""
+    matrix = METHODS[weight.shape[-1]].weight_transform
     if axes == 1:
-        kernels = np.einsum("ia,kcab->ikbc", WEIGHT_TRANSFORM, weight, optimize=True)[:, :, None]
+        kernels = np.einsum("ia,kcab->ikbc", matrix, weight, optimize=True)[:, :, None]
     else:
-        kernels = np.einsum("ia,jb,kcab->ijkc", WEIGHT_TRANSFORM, WEIGHT_TRANSFORM, weight, optimize=True)
+        kernels = np.einsum("ia,jb,kcab->ijkc", matrix, matrix, weight, optimize=True)
         kernels = kernels[:, :, :, None, None]
     return np.ascontiguousarray(kernels, np.float32)
 
@@ -132,4 +154,4 @@ def transform_weights(weight: np.ndarray, axes: int) -> np.ndarray:
 def as_stored(constant: Node, reader: Node) -> np.ndarray:
     """The values that an artifact holds for this operand of `reader`."""
     array, axes = value(constant).numpy(), transformed_axes(reader)
-    return transform_weights(array, axes).ravel() if axes and array.shape[2:] == (3, 3) else array
+    return transform_weights(array, axes).ravel() if axes and _has_method(array.shape) else array

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from burstport.bundle import UndelegatedOp
-from burstport.torch_internals import compiling_graphs_lazily
+from burstport.executorch_internals import cached_dim_orders
 
 from ..graph import module_name, operator_name
 from ..tags import layer_name
@@ -36,7 +36,7 @@ def write_program(edge: Any, job: ConversionJob) -> Converted:
     counts = Counter((operator_name(node), module_name(node)) for node in outside)
     layers = frozenset(layer_name(node) for node in outside if operator_name(node) in _LAYER_OPERATORS)
 
-    with compiling_graphs_lazily():
+    with cached_dim_orders():
         program = edge.to_executorch(ExecutorchBackendConfig())
     plan = program.executorch_program.execution_plan[0]
     if missing := missing_kernels(plan):

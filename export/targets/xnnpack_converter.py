@@ -32,7 +32,7 @@ from burstport.executorch_internals import (
     xnnpack_pass_manager,
 )
 from burstport.patching import replaced
-from burstport.torch_internals import compiling_graphs_lazily, quantized_operators
+from burstport.torch_internals import frozen_signature, quantized_operators
 
 from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
 from ..lowerings.layouts import Permute, chain_ending_at, fuse_permutes
@@ -86,9 +86,8 @@ def delegate(program: GraphModule) -> EdgeProgramManager:
         _drop_clones(edge.exported_program().graph_module)
         parts = [part.nodes for part in partitioner.generate_partitions(edge.exported_program())]
         specs = partitioner.delegation_spec.compile_specs
-        with compiling_graphs_lazily():
-            lowered = delegate_partitions(edge.exported_program(), parts, XnnpackBackend, specs)
-            return EdgeProgramManager(lowered, None, edge.compile_config)
+        lowered = delegate_partitions(edge.exported_program(), parts, XnnpackBackend, specs)
+        return EdgeProgramManager(lowered, None, edge.compile_config)
 
 
 def _drop_clones(module: GraphModule) -> None:
@@ -113,7 +112,8 @@ class InOrderPartitioner(XnnpackPartitioner):
 
     def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
         # Its own test lists all of the program's constants for each node. Ours are all buffers.
-        with replaced(config_partitioner, "is_constant_data", lambda _, node: node.name in ep.state_dict):
+        is_constant_data = replaced(config_partitioner, "is_constant_data", lambda _, node: node.name in ep.state_dict)
+        with is_constant_data, frozen_signature(ep):
             groups = self.get_matched_nodes_from_configs(ep)
         supported = {node for group in groups for node in group}
         run_of: dict[Node, int] = {}
