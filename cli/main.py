@@ -2,16 +2,15 @@
 
 import gc
 import importlib.metadata
-import logging
 import sys
 from typing import Annotated
 
 import typer
 
 from burstport.errors import user_message
-from burstport.torch_internals import PYTREE_LOGGER
 
 from . import bench, demo, devices, evaluate, export, report, run, train, tune, vectors, verify
+from .output import hide_torchao_notice
 
 COMMANDS = (demo, train, evaluate, export, verify, bench, tune, devices, run, report, vectors)
 
@@ -41,8 +40,7 @@ def _global_options(
 
 
 def main() -> None:
-    # Importing torchao logs a deprecation of its own, which users can do nothing about.
-    logging.getLogger(PYTREE_LOGGER).addFilter(lambda record: "Enum subclass" not in record.getMessage())
+    hide_torchao_notice()
     try:
         app()
     except Exception as error:

@@ -103,6 +103,7 @@ def test_what_the_converter_lacks_or_aborts_on_is_lowered(tmp_path):
             x.log().isnan() * x,
             (3 * x).long() * x,
             F.instance_norm(x),
+            x * x[0, 1, 2, 1].sin(),
         )
 
     def inputs(seed):
@@ -111,6 +112,11 @@ def test_what_the_converter_lacks_or_aborts_on_is_lowered(tmp_path):
     bundle = exported(tmp_path, Function(function), inputs(0), "coreai", "fp32")
     for actual, expected in zip(load(bundle)(*(x.numpy() for x in inputs(1))), function(*inputs(1)), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_long_layer_norm_does_not_drift(tmp_path):
+    network, x = Function(lambda x: F.layer_norm(x, x.shape[1:])), 30 + noise(2, 2**17)
+    assert worst_error(exported(tmp_path, network, [x], "coreai", "fp32"), network, [x]) < 2e-5
 
 
 def test_a_long_product_stays_in_fp32(tmp_path):

@@ -171,6 +171,12 @@ def test_the_replay_knows_the_usual_layers(tmp_path):
     assert worst_error(exported(tmp_path, network, inputs, "coreml", "fp32"), network, inputs) < 1e-3
 
 
+def test_the_replay_takes_a_flipped_axis_of_one_value():
+    from burstport.runtime.runners.replays.coreml_kernels import rounded_to_fp16
+
+    assert rounded_to_fp16(np.full((1, 2), 2049, np.float32)[::-1]).tolist() == [[2048, 2048]]
+
+
 def test_the_replay_calls_only_core_mls_operators(half, tmp_path):
     package = shutil.copytree(half.artifacts["forward"], tmp_path / "forward.mlpackage")
     model = package / "Data/com.apple.CoreML/model.mlmodel"

@@ -67,6 +67,7 @@ def test_what_the_converter_lacks_or_gets_wrong_is_lowered(tmp_path):
             padded(x).clamp(0, 1),
             dilated(x),
             nn.functional.conv_transpose2d(x, padded.weight[:, :, :1], None, 3, 2),
+            nn.functional.conv_transpose2d(x[:, :1, :1], x[:, :, :1, :3].cos()).sigmoid() + x[:, :, :1, :1],
             *lookups,
             (x + mask).nan_to_num(neginf=3),
             (places - 1).sign().abs(),

@@ -18,6 +18,7 @@ from burstport.errors import BurstportError
 from burstport.export import export
 from burstport.export.converter_errors import explained
 from burstport.export.eager import run
+from burstport.export.graph import calls
 from burstport.export.targets import xnnpack
 from burstport.runtime import load, verify
 
@@ -66,6 +67,22 @@ def test_what_cannot_be_exported_is_reported_with_its_module_and_line(function, 
     with pytest.raises(BurstportError, match=cause) as caught:
         export(module, (PICTURE,), tmp_path / "b")
     assert "odd_layer (" in str(caught.value) and ".py:" in str(caught.value)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_converter_that_swaps_operands_never_writes_a_bundle(tmp_path, monkeypatch, precision):
+    from burstport.export.targets import xnnpack_converter
+
+    def swapping(program, delegate=xnnpack_converter.delegate):
+        for node in calls(program, torch.ops.aten.sub.Tensor):
+            node.args = node.args[::-1]
+        return delegate(program)
+
+    monkeypatch.setattr(xnnpack_converter, "delegate", swapping)
+    network = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3), Function(lambda x: 1 - x))
+    with pytest.raises(BurstportError, match="executorch does not compute output_0 as PyTorch does"):
+        export(network, (PICTURE,), tmp_path / "b", precision=precision)
     assert not list(tmp_path.iterdir())
 
 

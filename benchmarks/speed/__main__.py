@@ -49,7 +49,8 @@ def main() -> None:
 
 def measure(contest: Contest, options: argparse.Namespace) -> Row:
     row = Row(contest.case)
-    contest.artifacts()
+    if "stock" not in contest.artifacts:
+        row.ms["stock"] = None
     contest.peer_artifacts(options.peers)
     if "time" in options.measure:
         contest.time(row, options.threads, options.peers)

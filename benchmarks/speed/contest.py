@@ -42,16 +42,24 @@ class Contest:
     def expected(self) -> np.ndarray:
         return run(self.module, self.inputs)[0]
 
+    @cached_property
     def artifacts(self) -> dict[str, Path]:
+        """Without stock export's, if its converter fails, or its runtime cannot load it or gets it wrong."""
         ours, stock = self._path(self.case, self.target), self._path(self.network, self.target + SUFFIXES[self.target])
         if not ours.exists() and self.case != self.network:
             export(load_model(self.network), None, ours, self.target, "int8")
         elif not ours.exists():
             export(self.module, self.inputs, ours, self.target, "fp32")
-        if not stock.exists():
-            with converter_settings():
-                stock_export(self.module, self.inputs, self.target, stock)
-        return {"stock": stock, "ours": Bundle.open(ours).artifacts["forward"]}
+        paths = {"ours": Bundle.open(ours).artifacts["forward"]}
+        try:
+            if not stock.exists():
+                with converter_settings():
+                    stock_export(self.module, self.inputs, self.target, stock)
+            self._check("stock", find_runner(self.target)(stock, 1)(self.arrays)[0])
+        except Exception as error:
+            print(f"Stock export fails on {self.case}: {describe_error(error)}", file=sys.stderr)
+            return paths
+        return {"stock": stock} | paths
 
     def peer_artifacts(self, names: Sequence[str]) -> dict[str, Path | None]:
         """None for a peer whose converter fails. One that is not installed is left out."""
@@ -73,7 +81,7 @@ class Contest:
 
     def time(self, row: Row, threads: int, peers: Sequence[str]) -> None:
         contenders: dict[str, Callable[[], object]] = {}
-        for maker, path in self.artifacts().items():
+        for maker, path in self.artifacts.items():
             runner = find_runner(self.target)(path, threads)
             self._check(maker, runner(self.arrays)[0])
             contenders[maker] = partial(runner, self.arrays)
@@ -88,7 +96,7 @@ class Contest:
         row.ms |= medians(contenders)
 
     def count(self, row: Row, *, quick: bool) -> None:
-        for maker, path in self.artifacts().items():
+        for maker, path in self.artifacts.items():
             row.instructions[maker], outputs = count_instructions(path, self.arrays, quick=quick)
             if not quick:
                 self._check(maker, outputs[0])

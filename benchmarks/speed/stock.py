@@ -2,6 +2,7 @@
 
 The converter keeps its default settings, and constants are folded first. An operator that the runtime has is left
 native. Otherwise deformable convolution is one stacked `grid_sample` and a 1×1 convolution, and the scan doubles.
+Adaptive max pooling, which the converters refuse, is plain pooling.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 
 from burstport.export.capture import capture
 from burstport.export.graph import DEFORM_CONV, SCAN, to_exported_program
-from burstport.export.lowerings import lower, matmul
+from burstport.export.lowerings import lower, matmul, pooling
 from burstport.export.lowerings.rewriting import lowering
 from burstport.runtime.runners.native_log import without_native_log
 from burstport.torch_internals import reference_decompositions
@@ -67,7 +68,13 @@ def stock_export(module: nn.Module, inputs: Sequence[Tensor], target: str, path:
     program = capture(module, inputs)
     lower(
         program,
-        [doubling, matmul.shared_matrix, matmul.linear, *([stacked_grid_sample] if target != "onnx" else [])],
+        [
+            doubling,
+            matmul.shared_matrix,
+            matmul.linear,
+            pooling.adaptive_max,
+            *([stacked_grid_sample] if target != "onnx" else []),
+        ],
     )
     if target == "litert":
         PEERS["LiteRT"].convert(program, tuple(inputs), path)

@@ -11,7 +11,7 @@ NOT_MEASURED, CANNOT_RUN = "", "fails"
 
 @dataclass
 class Row:
-    """One case on one target. Each figure is by contender: "stock", "ours", or a peer, which is None if it fails."""
+    """One case on one target. Each figure is by contender: "stock", "ours", or a peer. A time is None if it fails."""
 
     case: str
     ms: dict[str, float | None] = field(default_factory=dict)
@@ -26,7 +26,7 @@ class Row:
         cells |= {f"{name} ARM": f"{count / 1e6:,.0f}" for name, count in self.instructions.items()}
         if (stock := self.ms.get("stock")) and (ours := self.ms.get("ours")):
             cells["speed-up"] = f"**{stock / ours:.2f}×**"
-        if self.instructions:
+        if "stock" in self.instructions:
             cells["ARM ratio"] = f"**{self.instructions['stock'] / self.instructions['ours']:.2f}×**"
         return cells
 

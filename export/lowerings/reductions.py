@@ -52,6 +52,18 @@ def sums(x: Tensor, axes: list[int] | None, keep: bool, _: Any, *, mean: bool) -
     return total if keep else total.squeeze(axes)
 
 
+def _sums_many_channels(node: Node) -> dict[str, bool] | None:
+    sizes, axes = shape(node.args[0]), arguments(node)["dim"]
+    return _needs_lowering(node) if len(sizes) == 4 and sizes[1] >= SIMD_WIDTH // 2 and axes in ([1], [-3]) else None
+
+
+@lowering("channel-sum", aten.sum.dim_IntList, aten.mean.dim, when=_sums_many_channels)
+def channel_sums(x: Tensor, _: list[int], keep: bool, __: Any, *, mean: bool) -> Tensor:
+    """For a runtime that holds a convolution's result channels-last, where this permute moves nothing."""
+    total = weighted_sum(x.permute(0, 2, 3, 1), [3], 1 / x.shape[1] if mean else 1).squeeze(3)
+    return total[:, None] if keep else total
+
+
 @lowering("mean", aten.mean.default, when=lambda node: len(shape(node.args[0])) > 0 and not node.kwargs)
 def mean_of_all(x: Tensor, _: Any) -> Tensor:
     return weighted_sum(x, list(range(x.dim())), 1 / x.numel()).reshape(())

@@ -104,7 +104,7 @@ def winograd(axes: int, *, always: bool = False) -> Lowering:
     """Mark the layers for which transforming this many axes is fastest or, with `always`, all that allow it."""
 
     def rewrite(node: Node) -> Node | None:
-        if not can_transform(node) or not (always or fastest_axes(node) == axes):
+        if transformed_axes(node) or not can_transform(node) or not (always or fastest_axes(node) == axes):
             return None
         tag(node, winograd=str(axes))
         return node

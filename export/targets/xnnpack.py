@@ -21,6 +21,7 @@ from ..lowerings import (
     overlap,
     pooling,
     reductions,
+    redundancy,
     resizing,
     scan,
     sorting,
@@ -56,6 +57,9 @@ FORMS: dict[str, dict[str, Sequence[Lowering]]] = {
     },
 }
 LOWERINGS = (
+    redundancy.common_subexpression,
+    redundancy.fold_layer_scale,
+    redundancy.fold_norm_affine,
     scan.scan_chunks,
     scan.scan_lanes,
     constants.repeated_constant,
@@ -86,6 +90,7 @@ LOWERINGS = (
     indexing.single_part,
     thin_maps.planar_channels,
     thin_maps.batch_as_channels,
+    reductions.channel_sums,
     reductions.sums,
     reductions.mean_of_all,
     reductions.layer_norm,

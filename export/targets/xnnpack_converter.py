@@ -1,7 +1,7 @@
 """Handing a graph to ExecuTorch's XNNPACK delegate. Only the conversion is changed; the runtime is the stock one.
 
-Four things differ from the stock conversion: how the graph is partitioned, which passes run, two operators of our own
-that put casts and layout changes inside the delegate, and the convolutions that are written in Winograd's form.
+Four things differ from the stock conversion: how the graph is partitioned, which passes run and how, two operators
+of our own that put casts and layout changes inside the delegate, and the convolutions written in Winograd's form.
 """
 
 import math
@@ -35,6 +35,7 @@ from burstport.patching import replaced
 from burstport.torch_internals import frozen_signature, quantized_operators
 
 from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
+from ..lowerings.elementwise import MAX_PLANAR_CHANNELS
 from ..lowerings.layouts import Permute, chain_ending_at, fuse_permutes
 from ..quantization.layers import numel, source_of
 from .delegation import delegate_partitions
@@ -140,11 +141,32 @@ class LeanPasses(XNNPACKPassManager):
     def transform(self) -> ExportedProgram:
         names = " ".join({getattr(node.target, "__name__", "") for node in self.exported_program.graph.nodes})
         needed = [step for step in self.passes if any(word in names for word in TRIGGERS.get(step.__name__, ("",)))]
+        needed = [ChannelsLastWithConstants if step is ChannelsLastPass else step for step in needed]
         self.passes: list[Any] = list(map(without_retracing, needed))
         program = super().transform()
         fuse_transposes(program.graph)
         retarget_winograd_layers(program.graph_module)
         return program
+
+
+class ChannelsLastWithConstants(ChannelsLastPass):
+    """The stock pass transposes a tensor to NCHW and back for each constant that it is multiplied by or added to."""
+
+    def can_be_converted_to_nhwc(self, node: Node) -> bool:
+        return self._suits_either_layout(node) or super().can_be_converted_to_nhwc(node)
+
+    def input_to_nhwc(self, graph_module: GraphModule, input_node: Node, target_node: Node) -> None:
+        if self._suits_either_layout(input_node):
+            self.mark_as_nhwc_node(input_node)
+        else:
+            super().input_to_nhwc(graph_module, input_node, target_node)
+
+    def _suits_either_layout(self, node: Node) -> bool:
+        """Whether it is one operator's own constant, with one value for all channels or for each of many."""
+        if node.name not in self.exported_program.state_dict or len(node.users) != 1 or len(shape(node)) != 4:
+            return False
+        is_wide = shape(node)[1] == 1 or shape(node)[1] > MAX_PLANAR_CHANNELS
+        return is_wide and shape(node)[2:] == (1, 1) and next(iter(node.users)).target in self.broadcast_binary_ops
 
 
 def fuse_transposes(graph: Graph) -> None:

@@ -65,6 +65,7 @@ def convert(job: ConversionJob) -> Converted:
 
     program = copy_of(job.program)
     _shield_products(program)
+    _squeeze_scalars(program)
     replace_qdq(program)
     insert_casts(program, ())
     palettize(program, int(job.options["palette_bits"]))
@@ -97,6 +98,13 @@ def _shield_products(program: GraphModule) -> None:
                 with program.graph.inserting_before(product):
                     one = add_constant(program.graph, torch.ones(1, 1, 1, dtype=dtype(operand)))
                     product.update_arg(at, add_call(program.graph, aten.mul.Tensor, (operand, one), product))
+
+
+def _squeeze_scalars(program: GraphModule) -> None:
+    """The converter writes an empty shape as floats, which Core AI refuses."""
+    for node in calls(program, aten.reshape.default):
+        if not shape(node):
+            node.target, node.args = aten.squeeze.dims, (node.args[0], list(range(len(shape(node.args[0])))))
 
 
 def _batched_product(left: Tensor, right: Tensor) -> Tensor:

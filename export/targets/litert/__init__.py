@@ -61,6 +61,7 @@ def convert(job: ConversionJob) -> Converted:
     file.keep_interface_float()
     file.restore_infinities()
     file.mend_scatters()
+    file.mend_product_shapes()
     suit_to_gpu(file)
     for kind, nodes in file.foreign_operators():
         place = f" for {operator_name(nodes[0])} in {describe_origin(nodes[0].meta['custom'])}" if nodes else ""

@@ -1,6 +1,7 @@
 """A .tflite that is open for changes, and those that every file needs."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -97,8 +98,18 @@ class TfliteFile:
             if [self.kind(op) for op in steps] == ["ADD"]:
                 steps[0] = self.operator("STABLEHLO_ADD", steps[0].inputs, steps[0].outputs[0])
 
-    def reshape(self, source: int, sizes: list[int]) -> Any:
-        result = self.add_alias(source, sizes)
+    def mend_product_shapes(self) -> None:
+        """The converter drops a reshape after FULLY_CONNECTED, whose kernel works out its result's shape for itself."""
+        for op in [op for op in self.graph.operators if self.kind(op) == "FULLY_CONNECTED"]:
+            given, weight, *_, declared = ([*map(int, tensor.shape)] for tensor in self.tensors(op))
+            rows = given[:-1] if op.builtinOptions.keepNumDims else [math.prod(given) // weight[1]]
+            if [*rows, weight[0]] != declared:
+                result, op.outputs = op.outputs[0], [self.add_alias(op.outputs[0], [*rows, weight[0]])]
+                reshape = self.reshape(op.outputs[0], declared, result)
+                self.graph.operators.insert(self.graph.operators.index(op) + 1, reshape)
+
+    def reshape(self, source: int, sizes: list[int], result: int | None = None) -> Any:
+        result = self.add_alias(source, sizes) if result is None else result
         self.graph.tensors[result].buffer = 0
         shape = self.add_tensor([len(sizes)], Type.INT32, b"shape", np.array(sizes, np.int32))
         return self.operator("RESHAPE", [source, shape], result)

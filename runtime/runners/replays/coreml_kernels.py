@@ -23,7 +23,10 @@ def _expect(known: bool, what: str) -> None:
 
 
 def _tensor(array: np.ndarray | None) -> Any:
-    return None if array is None else torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if array is None:
+        return None
+    is_flipped = min(np.asarray(array).strides, default=0) < 0  # along an axis of size 1, NumPy calls that contiguous
+    return torch.from_numpy(array.copy() if is_flipped else np.require(array, requirements=["C", "W"]))
 
 
 def rounded_to_fp16(value: Any) -> np.ndarray:
