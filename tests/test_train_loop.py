@@ -265,7 +265,7 @@ def test_int8_fine_tuning_has_no_seam_loss_which_would_count_its_rounding(photos
     network = load_model("mfsr-gan")
     batch = open_engines(request_for("mfsr-gan", photos, patch=32)).training.batch(2, np.random.default_rng(0), 0)
     terms = [choose_objective(network, Settings(photos, int8=int8), torch.float32)(batch) for int8 in (False, True)]
-    assert terms[0].keys() - terms[1].keys() == {"seam"}
+    assert terms[0].keys() - terms[1].keys() == {"seam", "trust seam"}
 
 
 def test_float16_trains_with_a_loss_scale(trainer):

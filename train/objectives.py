@@ -34,6 +34,7 @@ MS_SSIM_WEIGHT = 0.2
 ADVERSARIAL_WEIGHT = 0.005
 TEACHER_SHARE = 0.5
 SEAM_WEIGHT, SEAM_SHARE = 5, 0.125  # the share is of a batch's examples
+TRUST_SEAM_WEIGHT, TRUNK_REACH = 0.25, 2  # the reach is in cells, and holds most of a change in trust
 MIN_PYRAMID_PATCH = 32
 DISTRUST_WEIGHT = 0.001  # so that a frame loses weight only where that clearly mends the picture
 FLOW_WEIGHT = 0.01  # per pixel, which puts it near the L1 loss
@@ -112,16 +113,17 @@ class RawObjective(Objective):
         if self.description.registered:
             picture, trust = self.run(partial(self.network, with_trust=True), *batch.inputs)
             terms = self.fidelity(picture, batch) | {"distrust": DISTRUST_WEIGHT * (1 - trust.mean())}
-            return terms | self.seam(picture, *batch.inputs)
+            return terms | self.seam(picture, trust, *batch.inputs)
         picture = self.run(self.network, *batch.inputs)
         terms = self.fidelity(picture, batch)
         if self.defaults.ms_ssim:
             terms["ms-ssim"] = MS_SSIM_WEIGHT * ms_ssim_loss(*_comparable(picture, batch))
         return terms
 
-    def seam(self, picture: Tensor, frames: Tensor, motion: Tensor, statistics: Tensor) -> Terms:
-        """How a cut changes the picture just past the halo. It teaches the network not to reach further than that.
+    def seam(self, picture: Tensor, trust: Tensor, frames: Tensor, motion: Tensor, statistics: Tensor) -> Terms:
+        """How a cut changes the picture just past the halo, and the trust that the trunk reads there.
 
+        It teaches the network not to reach further than that.
         The first few examples lose their top and left, and the last few their bottom and right.
         """
         cut, halo, zoom = self.description.multiple, self.description.halo, 2 * self.description.scale
@@ -133,9 +135,16 @@ class RawObjective(Objective):
             return torch.cat([x[:few, ..., by:, by:], x[-few:, ..., :-by, :-by]])
 
         chosen = torch.cat([statistics[:few], statistics[-few:]])
-        tiles = self.run(self.network, cropped(frames, cut), cropped(motion, cut), chosen)
+        network = partial(self.network, with_trust=True)
+        tiles, cut_trust = self.run(network, cropped(frames, cut), cropped(motion, cut), chosen)
         kept, whole = cropped(tiles, halo * zoom), cropped(picture, (cut + halo) * zoom)
-        return {"seam": SEAM_WEIGHT * linear_light_loss(kept, whole, kept.new_ones(()))}
+        blocks = (halo - TRUNK_REACH) // 2  # the trust is for blocks of 2×2 cells
+        shift = cropped(cut_trust.unflatten(0, (2 * few, -1)), blocks)
+        shift = shift - cropped(trust.unflatten(0, (len(frames), -1)), cut // 2 + blocks)
+        return {
+            "seam": SEAM_WEIGHT * linear_light_loss(kept, whole, kept.new_ones(())),
+            "trust seam": TRUST_SEAM_WEIGHT * shift.abs().mean(),
+        }
 
 
 class AdversarialObjective(RawObjective):
