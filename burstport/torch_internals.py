@@ -144,11 +144,14 @@ def recording_stack_traces(record: bool) -> AbstractContextManager[None]:
 def frozen_signature(program: ExportedProgram) -> Iterator[None]:
     """List `program`'s constants once. PyTorch lists them again for each question about a node."""
     signature = program.graph_signature
+
+    def frozen(name: str) -> property:
+        stock, known = getattr(type(signature), name), getattr(signature, name)
+        return property(lambda self: known if self is signature else stock.fget(self))
+
     with ExitStack() as stack:
         for name in ("inputs_to_parameters", "inputs_to_buffers", "inputs_to_lifted_tensor_constants"):
-            stock, known = getattr(type(signature), name), getattr(signature, name)
-            getter = property(lambda self, stock=stock, known=known: known if self is signature else stock.fget(self))
-            stack.enter_context(replaced(type(signature), name, getter))
+            stack.enter_context(replaced(type(signature), name, frozen(name)))
         yield
 
 
