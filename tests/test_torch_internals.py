@@ -75,11 +75,29 @@ def test_onnx_prepare_exported_program_for_export():
 
 def test_graph_codegen():
     module = torch.fx.symbolic_trace(lambda x: torch.neg(x))
-    with torch_internals.compiling_graphs_lazily():
+    with torch_internals.tracing_leanly():
         module.graph.find_nodes(op="call_function", target=torch.neg)[0].target = torch.square
         module.recompile()
         assert "square" not in module.code
     assert module(torch.tensor(3)) == 9
+
+
+def test_fx_config_do_not_emit_stack_traces():
+    def has_trace():
+        graph = torch.export.export(torch.nn.ReLU(), (torch.ones(1),), strict=False).graph
+        return any(node.stack_trace for node in graph.nodes)
+
+    with torch_internals.tracing_leanly():
+        assert not has_trace()
+        with torch_internals.recording_stack_traces(True):
+            assert has_trace()
+
+
+def test_a_frozen_signature_leaves_other_programs_alone():
+    frozen, other = (torch.export.export(torch.nn.Linear(1, 1, bias), (torch.ones(1),)) for bias in (True, False))
+    with torch_internals.frozen_signature(frozen):
+        assert frozen.graph_signature.inputs_to_parameters is frozen.graph_signature.inputs_to_parameters
+        assert [len(x.graph_signature.inputs_to_parameters) for x in (frozen, other)] == [2, 1]
 
 
 def test_make_fx_allow_non_fake_inputs():
