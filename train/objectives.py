@@ -138,7 +138,7 @@ class RawObjective(Objective):
         network = partial(self.network, with_trust=True)
         tiles, cut_trust = self.run(network, cropped(frames, cut), cropped(motion, cut), chosen)
         kept, whole = cropped(tiles, halo * zoom), cropped(picture, (cut + halo) * zoom)
-        blocks = (halo - TRUNK_REACH) // 2  # the trust is for blocks of 2×2 cells
+        blocks = max(1, (halo - TRUNK_REACH) // 2)  # the trust is for blocks of 2×2 cells
         shift = cropped(cut_trust.unflatten(0, (2 * few, -1)), blocks)
         shift = shift - cropped(trust.unflatten(0, (len(frames), -1)), cut // 2 + blocks)
         return {
