@@ -1,11 +1,9 @@
 """`burstport demo`."""
 
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import psutil
 import typer
 from rich.table import Column, Table
 
@@ -89,6 +87,10 @@ def _export_side_by_side(
     jobs: dict[Path, tuple[str, str, str]], threads: int | None, *, overwrite: bool
 ) -> dict[Path, Verification]:
     """Export and verify each (model, target, precision). That is mostly Python, so it takes processes."""
+    from concurrent.futures import ProcessPoolExecutor
+
+    import psutil
+
     from ..runtime.engine import thread_count
 
     cores = thread_count(threads)

@@ -18,7 +18,6 @@ from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import XNNCo
 from executorch.backends.xnnpack.utils.quant_utils import is_dequant, is_quant, is_tagged_as_implicit_q_dq
 from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
 from executorch.exir import EdgeProgramManager
-from executorch.exir.backend.canonical_partitioners import config_partitioner
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
@@ -31,7 +30,6 @@ from burstport.executorch_internals import (
     edge_ops,
     xnnpack_pass_manager,
 )
-from burstport.patching import replaced
 from burstport.torch_internals import frozen_signature, quantized_operators
 
 from ..graph import add_call, aten, calls, dtype, is_constant, is_float, shape, tidy
@@ -112,9 +110,7 @@ class InOrderPartitioner(XnnpackPartitioner):
     """
 
     def generate_partitions(self, ep: ExportedProgram) -> list[Partition]:
-        # Its own test lists all of the program's constants for each node. Ours are all buffers.
-        is_constant_data = replaced(config_partitioner, "is_constant_data", lambda _, node: node.name in ep.state_dict)
-        with is_constant_data, frozen_signature(ep):
+        with frozen_signature(ep):
             groups = self.get_matched_nodes_from_configs(ep)
         supported = {node for group in groups for node in group}
         run_of: dict[Node, int] = {}
